@@ -38,6 +38,11 @@ def build_dataset(
     inputs = [pairs, test] if test else [pairs]
     check_folder(out, inputs)
     chosen = load_rubric(rubric)
+    if chosen.dimensions or chosen.roles.prompt is not None:
+        raise InputError(
+            f"the {chosen.name} rubric has several dimensions or shows the prompt. "
+            "Training takes a rubric with one score, of the images alone."
+        )
     if soft_targets and not chosen.digits:
         raise InputError(f"soft targets need scores of one digit, which {chosen.name} lacks.")
     prints = Fingerprints()

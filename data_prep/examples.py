@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sics.errors import PairError
-from sics.messages import Reply, assistant, build_messages
+from sics.messages import Reply, assistant, build_messages, check_references
 from sics.pairs import off_scale, relative, scale_of
 from sics.records import Pair, Rating
 from sics.rubric import Rubric
@@ -86,7 +86,7 @@ def unusable(pairs: Sequence[Pair], rubric: Rubric, need_rating: bool = True) ->
         if not pair.generated:
             yield f'{pair.origin}: no "generated" image. Add its path.'
         try:
-            build_messages(rubric, "score-first", len(pair.reference))
+            check_references(rubric, len(pair.reference))
         except PairError as error:
             yield f'{pair.origin}: {error}. Correct its "reference".'
         if need_rating and not pair.ratings:

@@ -9,12 +9,12 @@ import numpy as np
 from sics.cells import plain_name
 from sics.errors import ImageError
 from sics.images import FINGERPRINT_PIXELS, fingerprint, load_image
+from sics.likeness import SIDE, Thumbnails, group_copies, thumbnail
 from sics.progress import progress
 from sics.records import Pair
 from sics.threads import ahead
 
 from .findings import Finding
-from .likeness import SIDE, Thumbnails, group_copies, thumbnail
 
 _DECODED_AHEAD = 8
 

@@ -73,7 +73,9 @@ class Labelling:
 
     def _run(self, judge: Judge, pairs: Iterable[Pair], max_calls: int | None) -> ScoringRun:
         limit = None if max_calls is None else max(0, max_calls - self.calls)
-        run = ScoringRun(judge, list(map(Job.of, pairs)), explain=True, limit=limit, thrifty=True)
+        run = ScoringRun(
+            judge, list(map(Job.of, pairs)), judge.follows_rubrics, limit=limit, thrifty=True
+        )
         self.calls += run.asked
         return run
 
@@ -92,6 +94,7 @@ class Labelling:
                 rubric=self._rubric.name,
                 scale=self._rubric.scale,
                 probabilities=row.probabilities,
+                dimensions=row.dimensions,
             )
             pair.ratings = [*pair.ratings, rating]
         pair.others.update({"unlabelled": errors} if errors else {})
@@ -99,6 +102,6 @@ class Labelling:
 
 
 def _rubric_of(name: str, judge: Judge) -> Rubric:
-    if not judge.prompting:
+    if not judge.rubric:
         raise InputError(f"{name} gives no score on a rubric's scale, so it cannot be a teacher.")
-    return judge.prompting.rubric
+    return judge.rubric

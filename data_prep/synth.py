@@ -16,11 +16,10 @@ from sics.extras import require
 from sics.files import check_outputs, staged
 from sics.images import load_image
 from sics.pairs import read_pairs, write_pairs
+from sics.photos import photos_by_subject
 from sics.progress import log, progress
 from sics.reading import read_lines
 from sics.records import Pair, Rating
-
-from .formats.folders import photos_by_subject
 
 PAIRS_FILE = "pairs.jsonl"
 GENERATOR = "sics-synth"

@@ -104,7 +104,7 @@ def run_probes(
     """A judge with no scale is held to the range of all the scores that it gave."""
     rows = score_pairs(judge, [pair for pairs in probes.values() for pair in pairs], cache=cache)
     given = [row.score for row in [*rows, *rated] if row.score is not None] or [0]
-    low, high = judge.prompting.rubric.scale if judge.prompting else (min(given), max(given))
+    low, high = judge.rubric.scale if judge.rubric else (min(given), max(given))
     found, remaining = {}, iter(rows)
     for name, pairs in probes.items():
         scores = {pair.id: next(remaining).score for pair in pairs}

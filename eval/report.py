@@ -6,10 +6,10 @@ from pathlib import Path
 
 from sics.bootstrap import RESAMPLES
 from sics.disagreements import worst
-from sics.files import staged, write_text
-from sics.pages import preview, render
+from sics.files import staged
+from sics.pages import REPORT_FILE, preview, render
 from sics.records import Pair
-from sics.tables import Table, shown
+from sics.tables import FORMS, TABLES_FOLDER, shown, write_tables
 from sics.wandb_run import start_run
 
 from . import charts, probes, tabulating, wording
@@ -17,10 +17,7 @@ from .alignment import Alignment
 from .joining import Judged, Rated
 
 ALIGNMENT_FILE = "alignment.json"
-REPORT_FILE = "report.html"
-TABLES_FOLDER = "tables"
 _JUDGES_PICTURED = 12
-_FORMS = {".md": Table.markdown, ".csv": Table.csv, ".tex": Table.latex}
 
 
 def write_report(
@@ -49,11 +46,7 @@ def write_report(
         wording=wording,
         worst=worst,
     )
-    for path in table_files(out):
-        path.unlink()
-    for name, table in tables.items():
-        for suffix, form in _FORMS.items():
-            write_text(out / TABLES_FOLDER / f"{name}{suffix}", form(table))
+    write_tables(tables, out, table_files(out))
     with staged(out, last=ALIGNMENT_FILE) as scratch:
         (scratch / REPORT_FILE).write_text(page, encoding="utf-8")
         (scratch / ALIGNMENT_FILE).write_text(alignment.model_dump_json(indent=2), encoding="utf-8")
@@ -64,7 +57,7 @@ def table_files(out: Path) -> list[Path]:
     return [
         path
         for path in (out / TABLES_FOLDER).glob("*")
-        if path.suffix in _FORMS
+        if path.suffix in FORMS
         and (path.stem in tabulating.NAMES or path.stem.startswith(tabulating.PREFIXES))
     ]
 

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 from sics import read_pairs
-from sics.data_prep.likeness import group_copies, thumbnail
 from sics.images import FINGERPRINT_PIXELS, load_image
+from sics.likeness import group_copies, thumbnail
 
 
 def recompress(image: Image.Image) -> Image.Image:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -28,21 +29,8 @@ class Job:
     wanted: bool = True
 
 
-class Batcher:
-    """The judges share the base model and the encoded images, and take turns by batch."""
-
-    def __init__(self, sources: Mapping[str, ModelSource], runtime: Runtime) -> None:
-        first = next(iter(sources.values()))
-        longest = max(source.max_length for source in sources.values())
-        engine = Engine.load(replace(first, max_length=longest), runtime)
-        self._model = engine.model
-        self._adapters = {next(iter(sources)): "default"} if first.adapter else {}
-        for index, (name, source) in enumerate(list(sources.items())[1:]):
-            assert source.adapter
-            self._adapters[name] = f"judge{index}"
-            add_adapter(self._model, source.adapter, self._adapters[name])
-        self._model.eval()
-        self._engines = {name: engine.fork() for name in {*sources, base_name(sources)}}
+class Queue(ABC):
+    def __init__(self) -> None:
         self._waiting: list[Job] = []
         self._changed = threading.Condition()
         threading.Thread(target=self._work, daemon=True).start()
@@ -72,6 +60,28 @@ class Batcher:
             except Exception as error:  # the thread must outlive any one batch
                 for job in jobs:
                     job.report(error)
+
+    @abstractmethod
+    def _run(self, jobs: list[Job]) -> None:
+        """Report to each of these jobs, which are for one model."""
+
+
+class Batcher(Queue):
+    """The judges share the base model and the encoded images, and take turns by batch."""
+
+    def __init__(self, sources: Mapping[str, ModelSource], runtime: Runtime) -> None:
+        first = next(iter(sources.values()))
+        longest = max(source.max_length for source in sources.values())
+        engine = Engine.load(replace(first, max_length=longest), runtime)
+        self._model = engine.model
+        self._adapters = {next(iter(sources)): "default"} if first.adapter else {}
+        for index, (name, source) in enumerate(list(sources.items())[1:]):
+            assert source.adapter
+            self._adapters[name] = f"judge{index}"
+            add_adapter(self._model, source.adapter, self._adapters[name])
+        self._model.eval()
+        self._engines = {name: engine.fork() for name in {*sources, base_name(sources)}}
+        super().__init__()
 
     def _run(self, jobs: list[Job]) -> None:
         def watch(index: int, completion: Completion) -> bool:

@@ -10,8 +10,9 @@ from sics.commands import DeviceOption, PrecisionOption, RubricOption
 from sics.errors import InputError
 from sics.hardware import Runtime
 from sics.keys import clean_key
+from sics.lite.folder import LiteSource, judge_files, lite_in
 from sics.network import LOOPBACK
-from sics.vlm.source import ModelSource, resolve_model
+from sics.vlm.source import ModelSource, model_in
 
 from . import serving
 from .offer import DEFAULT_MAX_QUEUE, Terms
@@ -26,7 +27,7 @@ def serve(
         list[str],
         typer.Argument(
             metavar="[NAME=]JUDGE... [VLLM FLAGS]",
-            help="Judge folders on one base model, or a model folder or hub id.",
+            help="Judge folders on one base model, a model folder, a hub id or lite.",
         ),
     ],
     host: Annotated[str, typer.Option(help="The address to listen on.")] = LOOPBACK,
@@ -84,8 +85,13 @@ def serve(
         data_parallel_size=data_parallel_size,
         vllm_flags=_vllm_flags(words[len(judges) :]),
     )
-    sources = _by_name(judges, rubric)
-    if dry_run:
+    found = _by_name(judges, rubric)
+    sources = {name: source for name, source in found.items() if isinstance(source, ModelSource)}
+    if lite := {name: own for name, own in found.items() if isinstance(own, LiteSource)}:
+        if len(found) > 1:
+            raise InputError(f"{next(iter(lite))} is a lite judge. Give it a server of its own.")
+        serving.serve_lite(*lite.popitem(), options, dry_run)
+    elif dry_run:
         print(serving.plan(sources, options))
     else:
         serving.serve(sources, options)
@@ -99,13 +105,14 @@ def _vllm_flags(words: list[str]) -> list[str]:
     return words
 
 
-def _by_name(judges: list[str], rubric: str | None) -> dict[str, ModelSource]:
+def _by_name(judges: list[str], rubric: str | None) -> dict[str, ModelSource | LiteSource]:
     if not judges:
         raise InputError("write sics serve JUDGE [FLAGS]. `sics serve --help` lists the flags.")
     sources = {}
     for word in judges:
         name, _, judge = ("", "", word) if Path(word).exists() else word.partition("=")
-        source = resolve_model(judge or word, rubric)
+        files = judge_files(judge or word)
+        source = lite_in(files, rubric) or model_in(files, judge or word, rubric)
         name = name if name and judge else source.name
         if name in sources:
             raise InputError(f"two judges are named {name!r}. Write each as NAME=JUDGE.")

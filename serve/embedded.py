@@ -18,7 +18,7 @@ from starlette.requests import ClientDisconnect
 from sics.chat import Completion
 
 from . import replies
-from .batching import Batcher, Job
+from .batching import Job, Queue
 from .gateway import Gateway
 from .inner import CHAT_PATH
 from .offer import Offer
@@ -26,7 +26,7 @@ from .protocol import ChatBody, to_request
 from .refusals import error_response
 
 
-def build_app(batcher: Batcher, offer: Offer, api_key: str | None) -> Gateway:
+def build_app(batcher: Queue, offer: Offer, api_key: str | None) -> Gateway:
     app = FastAPI(openapi_url=None)
     app.add_exception_handler(HTTPException, lambda _, error: error_response(error))
 
@@ -53,7 +53,7 @@ def build_app(batcher: Batcher, offer: Offer, api_key: str | None) -> Gateway:
 
 
 async def _progress(
-    batcher: Batcher, body: ChatBody, request: Request
+    batcher: Queue, body: ChatBody, request: Request
 ) -> AsyncGenerator[Completion, None]:
     """The finished completion, and for a stream each stage before it."""
     loop = asyncio.get_running_loop()

@@ -17,6 +17,7 @@ from starlette.responses import HTMLResponse, JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sics.errors import PairError
+from sics.judges.base import Prompted
 from sics.messages import check_references
 
 from .adapter_check import check_adapters
@@ -48,6 +49,7 @@ class ScoreBody(BaseModel, extra="forbid"):
     ] = []
     generated: str | bytes
     explain: bool = False
+    prompt: str | None = None
 
 
 class Gateway:
@@ -127,7 +129,9 @@ class Gateway:
         model = self._model(body.model)
         check_references(model.prompting.rubric, len(body.reference))
         images = await self._decode(self._intake.load, [*body.reference, body.generated])
-        verdict = await inner.judge(model.name, model.prompting, images, body.explain)
+        verdict = await inner.judge(
+            model.name, model.prompting, Prompted(images, body.prompt), body.explain
+        )
         return JSONResponse(verdict.model_dump())
 
     def _chat_body(self, content: bytes) -> bytes:

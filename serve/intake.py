@@ -31,7 +31,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 class Intake:
     def __init__(self, offer: Offer) -> None:
         self._terms = offer.terms
-        self._family = family_of(offer.base_folder)
+        self._family = family_of(offer.base_folder) if offer.base_folder else None
         self._max_pixels = offer.models[0].prompting.max_pixels
 
     def load(self, sources: Sequence[str | bytes]) -> list[Image]:
@@ -42,7 +42,7 @@ class Intake:
         for number, source in enumerate(sources, start=1):
             try:
                 image = load_image(self._find(source), budget, MAX_IMAGE_PIXELS)
-                images.append(self._family.resize(image, budget))
+                images.append(self._family.resize(image, budget) if self._family else image)
             except PairError as error:
                 raise PairError(f"image {number} of {len(sources)}: {error}") from error
         return images

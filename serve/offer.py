@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from sics.errors import InputError
+from sics.lite.folder import LiteSource
 from sics.messages import build_messages
 from sics.rubric import Prompting
 from sics.vlm.source import ModelSource
@@ -20,12 +21,19 @@ class Model(BaseModel):
     prompting: Prompting
     identity: str
     has_adapter: bool
+    trained: bool = True
+    kind: Literal["vlm", "lite"] = "vlm"
 
     def listing(self) -> dict[str, Any]:
         """Its entry in `/v1/models`."""
         rubric, order = self.prompting.rubric, self.prompting.reply_order
-        (message,) = build_messages(rubric, order, int(rubric.roles.reference is not None))
-        ours = {"prompt": message["content"], "identity": self.identity}
+        (message,) = build_messages(
+            rubric, order, int(rubric.roles.reference is not None), "PROMPT"
+        )
+        ours = {
+            "prompt": message["content"],
+            **self.model_dump(include={"identity", "trained", "kind"}),
+        }
         return {
             "id": self.name,
             "object": "model",
@@ -45,7 +53,8 @@ class Terms(BaseModel, frozen=True):
 class Offer(BaseModel):
     models: list[Model]
     base_name: str
-    base_folder: Path
+    base_folder: Path | None
+    """None for a lite judge."""
     terms: Terms
 
 
@@ -66,7 +75,7 @@ def make_offer(
             raise InputError(f"{first.name} has no adapter to leave out. Drop --with-base.")
         prompting = first.prompting.model_copy(update={"reply_order": "score-first"})
         served[base_name(sources)] = replace(
-            first, adapter=None, processor=first.base.folder, prompting=prompting
+            first, adapter=None, processor=first.base.folder, prompting=prompting, trained=False
         )
     models = [
         Model(
@@ -74,12 +83,24 @@ def make_offer(
             prompting=source.prompting,
             identity=source.identity(running),
             has_adapter=source.adapter is not None,
+            trained=source.trained,
         )
         for name, source in served.items()
     ]
     return Offer(
         models=models, base_name=base_name(sources), base_folder=first.base.folder, terms=terms
     )
+
+
+def lite_offer(name: str, source: LiteSource, terms: Terms) -> Offer:
+    own = Model(
+        name=name,
+        prompting=source.prompting,
+        identity=source.identity,
+        has_adapter=False,
+        kind="lite",
+    )
+    return Offer(models=[own], base_name=name, base_folder=None, terms=terms)
 
 
 def _check_sharing(sources: Mapping[str, ModelSource]) -> None:

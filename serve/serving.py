@@ -9,18 +9,24 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from sics.errors import InputError, SicsError
 from sics.extras import installed, require
 from sics.hardware import has_gpu
+from sics.lite.folder import LiteSource
 from sics.network import health, is_loopback
 from sics.processes import end_with_parent
 from sics.progress import log
 from sics.vlm.source import ModelSource
 
-from .offer import Offer, make_offer
+from .offer import Offer, lite_offer, make_offer
 from .options import ServeOptions
 from .vllm_command import vllm_command, vllm_environment
+
+if TYPE_CHECKING:
+    from .batching import Queue
 
 Sources = Mapping[str, ModelSource]
 
@@ -63,10 +69,6 @@ def serve(sources: Sources, options: ServeOptions) -> None:
     vllm = uses_vllm(options)
     require("serve" if vllm else "local")
     with _bind(options) as listener:
-        if not (options.api_key or is_loopback(options.host)):
-            log.warning(
-                f"anyone who can reach {options.host} can use this server. Set SICS_API_KEY."
-            )
         if not vllm:
             _serve_embedded(sources, options, listener)
     if vllm:
@@ -78,6 +80,32 @@ def _serve_embedded(sources: Sources, options: ServeOptions, listener: socket.so
     offer = _offer(sources, options, runtime.precision)
     log.info(f"Loading the embedded engine, on {runtime.device} in {runtime.precision}")
     from .batching import Batcher
+
+    _run_embedded(Batcher(sources, runtime), offer, options, listener)
+
+
+def serve_lite(name: str, source: LiteSource, options: ServeOptions, dry_run: bool) -> None:
+    if (
+        options.with_base
+        or options.engine == "vllm"
+        or uses_vllm(replace(options, engine="embedded"))
+    ):
+        raise InputError(f"{name} is a lite judge. It has no base model, and vLLM cannot run it.")
+    if dry_run:
+        return print(f"embedded engine: {name} at {options.url}/v1")
+    require("local")
+    from sics.judges.lite import LiteJudge
+
+    from .lite import LiteQueue
+
+    with _bind(options) as listener:
+        queue = LiteQueue(LiteJudge(source, options.runtime.device))
+        _run_embedded(queue, lite_offer(name, source, options.terms), options, listener)
+
+
+def _run_embedded(
+    queue: "Queue", offer: Offer, options: ServeOptions, listener: socket.socket
+) -> None:
     from .embedded import build_app, end, run_app
 
     def announce() -> None:
@@ -87,7 +115,7 @@ def _serve_embedded(sources: Sources, options: ServeOptions, listener: socket.so
             log.error(error)
             end(error.status)
 
-    app = build_app(Batcher(sources, runtime), offer, options.api_key)
+    app = build_app(queue, offer, options.api_key)
     threading.Thread(target=announce, daemon=True).start()
     run_app(app, listener)
 
@@ -142,4 +170,6 @@ def _bind(options: ServeOptions) -> socket.socket:
             f"cannot listen on {options.host}, port {options.port}: {error.strerror}. "
             "Choose another --host or --port."
         ) from error
+    if not (options.api_key or is_loopback(options.host)):
+        log.warning(f"anyone who can reach {options.host} can use this server. Set SICS_API_KEY.")
     return listener

@@ -1,6 +1,7 @@
 """95% intervals that resample whole subjects, since one subject's pairs are not independent."""
 
 import math
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from scipy import stats
@@ -25,16 +26,24 @@ class Bootstrap:
 
     def correlations(self, scores: Values, targets: Values) -> Values:
         """Rows of τ-b, Spearman and Pearson, with a column a resample."""
-        crossed, count = Crossed(scores, targets, self._subject_of), self.subjects
-        random, found = np.random.default_rng(self._seed), []
-        step = max(16, _CELLS_AT_ONCE // max(crossed.size, count))
+        crossed = Crossed(scores, targets, self._subject_of)
+        return np.concatenate(list(map(crossed.correlations, self._draws(crossed.size))), axis=1)
+
+    def sums(self, rows: Iterable[Values]) -> Values:
+        """For each row of a value an item: its sum as it is, then its sum in each resample."""
+        table = np.array([np.bincount(self._subject_of, row, self.subjects) for row in rows])
+        return np.column_stack([table.sum(1), *(table @ draws for draws in self._draws(0))])
+
+    def _draws(self, cells: int) -> Iterator[Values]:
+        """How often each subject is drawn, with a column a resample, a few at a time."""
+        count, random = self.subjects, np.random.default_rng(self._seed)
+        step = max(16, _CELLS_AT_ONCE // max(cells, count))
         for start in range(0, RESAMPLES, step):
             width = min(step, RESAMPLES - start)
             picks = (random.random((width, count)) * count).astype(int)
             places = picks * width + np.arange(width)[:, None]
             draws = np.bincount(places.ravel(), minlength=count * width).reshape(count, width)
-            found.append(crossed.correlations(draws.astype(float)))
-        return np.concatenate(found, axis=1)
+            yield draws.astype(float)
 
     def interval(self, estimate: float, resampled: Values, limit: float = 1) -> Interval | None:
         """The estimate, give or take Student's t times its spread over the resamples.

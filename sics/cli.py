@@ -21,6 +21,7 @@ _COMMAND_MODULES = (
     "sics.serve.commands",
     "sics.commands",
     "sics.eval.commands",
+    "sics.eval.bench.commands",
     "sics.machine.commands",
 )
 

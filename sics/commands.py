@@ -1,6 +1,8 @@
 """`sics score`, and the options that other commands share with it."""
 
 import sys
+from base64 import b64decode
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -8,16 +10,19 @@ from typing import Annotated
 import typer
 
 from sics.errors import UNSCORED_STATUS, InputError, refuse
-from sics.files import check_outputs
+from sics.files import check_outputs, digest, staged
 from sics.hardware import Precision
-from sics.judges.loading import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT, load_judge
+from sics.judges.loading import DEFAULT_CONCURRENCY, DEFAULT_JUDGE, DEFAULT_TIMEOUT, load_judge
+from sics.pages import PICTURE_URL
 from sics.pairs import stream_pairs
 from sics.progress import log
+from sics.records import Score
 from sics.scoring import Job, ScoringRun, score_lines, write_scores
 
 app = typer.Typer()
 
-JUDGE_HELP = "A judge folder, a hub id, an endpoint's base URL, or a baseline such as dinov2."
+_PICTURES = Path("sics-pictures")
+JUDGE_HELP = "lite, a judge folder, a hub id, an endpoint's base URL, or a baseline such as dinov2."
 RubricOption = Annotated[
     str | None,
     typer.Option(help="A rubric's name or YAML file. The default is sics, or a judge's own."),
@@ -66,11 +71,13 @@ def settings(words: list[str] | None, flag: str) -> list[tuple[str, str]]:
 
 @app.command()
 def score(
-    judge: Annotated[list[str], typer.Option(help=JUDGE_HELP)],
     images: Annotated[
         list[Path] | None,
         typer.Argument(metavar="[REFERENCE GENERATED...]", help="A reference, then its outputs."),
     ] = None,
+    judge: Annotated[
+        list[str], typer.Option(help=f"{JUDGE_HELP} The default is lite.", show_default=False)
+    ] = [DEFAULT_JUDGE],  # noqa: B006
     pairs: Annotated[Path | None, typer.Option(help="A pairs file, in place of images.")] = None,
     out: Annotated[Path | None, typer.Option(help="Write the scores here.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add explanations.")] = False,
@@ -107,10 +114,22 @@ def score(
         precision=precision,
     )
     run = ScoringRun(scorer, jobs, explain, cache=not no_cache)
+    rows = _with_picture_files(run, out.with_name(f"{out.stem}-pictures") if out else _PICTURES)
     if out:
-        write_scores(out, run)
+        write_scores(out, rows)
         log.info(f"Scored {len(jobs) - run.unscored} of {len(jobs)} pairs: {out}")
     else:
-        sys.stdout.writelines(score_lines(run))
+        sys.stdout.writelines(score_lines(rows))
     if run.unscored:
         raise typer.Exit(UNSCORED_STATUS)
+
+
+def _with_picture_files(rows: Iterable[Score], folder: Path) -> Iterator[Score]:
+    """Each is named by its content, so that none replaces another."""
+    for row in rows:
+        if row.picture:
+            path = folder / f"{digest(row.picture)[:12]}.jpg"
+            with staged(folder) as scratch:
+                (scratch / path.name).write_bytes(b64decode(row.picture.removeprefix(PICTURE_URL)))
+            row.picture = str(path)
+        yield row

@@ -30,7 +30,7 @@ def explain_worst(
 ) -> None:
     """Add the judge's explanation to those of its scores that a report will show."""
     silent = [(pair, row) for pair, row in worst(pairs, scores) if not row.explanation]
-    if judge.prompting and silent:
+    if judge.rubric and silent:
         found = score_pairs(judge, [pair for pair, _ in silent], explain=True, cache=cache)
         for (_, row), explained in zip(silent, found, strict=True):
-            row.explanation = explained.explanation
+            row.explanation, row.picture = explained.explanation, explained.picture

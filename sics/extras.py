@@ -12,6 +12,7 @@ _MODULES = {
     "local": _LOCAL,
     "train": (*_LOCAL, "trl", "datasets"),
     "data": ("datasets", "pyarrow"),
+    "bench": (*_LOCAL, "open_clip"),
     "wandb": ("wandb",),
     "serve": ("vllm", "qwen_vl_utils"),
 }

@@ -74,7 +74,17 @@ def read_judge_info(folder: Path) -> JudgeInfo | None:
     if not path.exists():
         return None
     check_version(path)
+    if kind_of(folder) == "lite":
+        raise InputError(f"{folder} holds a lite judge, which has no language model or adapter.")
     return read_json(path, JudgeInfo)
+
+
+class _Kind(BaseModel):
+    kind: str | None = None
+
+
+def kind_of(folder: Path) -> str | None:
+    return read_json(folder / JUDGE_FILE, _Kind).kind if (folder / JUDGE_FILE).exists() else None
 
 
 def check_version(path: Path) -> None:

@@ -1,5 +1,7 @@
 """Finds a photo's main subject, from DINOv2's attention and patch features."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 import transformers
@@ -20,8 +22,8 @@ _ROUNDS = 3
 
 
 class Foreground:
-    def __init__(self, device: str | None = None) -> None:
-        folder = fetch_model(BASELINES["dinov2"]).folder
+    def __init__(self, device: str | None = None, folder: Path | None = None) -> None:
+        folder = folder or fetch_model(BASELINES["dinov2"]).folder
         with loading(folder):
             self._processor = transformers.AutoImageProcessor.from_pretrained(folder)
             model = transformers.AutoModel.from_pretrained(
@@ -30,14 +32,15 @@ class Foreground:
         self._model = model.to(Runtime(device).resolve().device).eval()
 
     def __call__(self, image: Image.Image) -> Mask:
-        patches = Image.fromarray(self._patches(image))
+        patches = Image.fromarray(self.patches(image, _SIDE)[0])
         rough = np.asarray(patches.resize(image.size, Image.Resampling.BILINEAR))
         return _follow_edges(_largest_part(rough > 0.5), np.asarray(image) / 255)
 
     @torch.inference_mode()
-    def _patches(self, image: Image.Image) -> Mask:
+    def patches(self, image: Image.Image, size: int) -> tuple[Mask, Mask]:
+        """At that size a side: how much of each patch is the subject, and its attention."""
         pixels = self._processor(
-            image.resize((_SIDE, _SIDE)), do_resize=False, do_center_crop=False, return_tensors="pt"
+            image.resize((size, size)), do_resize=False, do_center_crop=False, return_tensors="pt"
         )
         output = self._model(**pixels.to(self._model.device), output_attentions=True)
         features = torch.nn.functional.normalize(output.last_hidden_state[0, 1:].cpu(), dim=-1)
@@ -54,8 +57,7 @@ class Foreground:
             lead = _likeness(features, subject) - _likeness(features, scene)
             subject = lead >= lead[lead >= lead.max().clamp(max=0)].quantile(0.2)
             scene = lead <= lead[lead <= lead.min().clamp(min=0)].quantile(0.8)
-        found: Mask = (lead * 10).sigmoid().view(side, side).numpy()
-        return found
+        return (lead * 10).sigmoid().view(side, side).numpy(), attention.view(side, side).numpy()
 
 
 def _likeness(features: torch.Tensor, chosen: torch.Tensor) -> torch.Tensor:

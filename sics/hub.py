@@ -46,6 +46,17 @@ def fetch_model(name: str, revision: str | None = None, *, weights: bool = True)
     return found
 
 
+def fetch_file(name: str) -> Path:
+    """A file, or one on the hub as `owner/name/file`."""
+    if (path := Path(name).expanduser()).is_file():
+        return path
+    if not (found := re.fullmatch(r"(\w[\w.-]*/[\w.-]+)/([\w.-]+)", name)):
+        raise InputError(f"{name!r} is neither a file nor one on the hub (owner/name/file).")
+    if not (path := _download(found[1], None, [found[2]]).folder / found[2]).is_file():
+        raise InputError(f"{found[1]} has no file {found[2]}.")
+    return path
+
+
 def _download(name: str, revision: str | None, files: list[str]) -> ModelFiles:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import tqdm

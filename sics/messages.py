@@ -2,36 +2,56 @@
 
 import json
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
+from sics.cells import as_number
 from sics.errors import NoScoreError, PairError
 from sics.records import Message, Number, Record, Text
 from sics.rubric import ReplyOrder, Rubric
 
 MAX_REFERENCES = 7
 
-_REPLY_FORMS = {
-    "score-first": '{"score": integer, "explanation": string}',
-    "explanation-first": '{"explanation": string, "score": integer}',
-}
 _STRING_BODY = re.compile(r'(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*')
 
 # What follows the last character of an explanation, in either order.
 EXPLANATION_ENDS = ('", "score"', '"}')
 
 
-def build_messages(rubric: Rubric, order: ReplyOrder, references: int) -> list[Message]:
+def build_messages(
+    rubric: Rubric, order: ReplyOrder, references: int, prompt: str | None = None
+) -> list[Message]:
     """The prompt for a pair, with a placeholder for each reference and for the generated image.
 
     The generated image comes last, so pairs with one reference share all that precedes it.
     """
     check_references(rubric, references)
-    content = []
-    opening = f"{rubric.text}\nReply in JSON: {_REPLY_FORMS[order]}"
-    for role in [rubric.roles.reference] * references + [rubric.roles.generated]:
+    keys = [_integers(rubric.dimensions or ["score"]), '"explanation": string']
+    form = ", ".join(keys if order == "score-first" else reversed(keys))
+    opening, last, content = f"{rubric.text}\nReply in JSON: {{{form}}}", rubric.roles.generated, []
+    if rubric.roles.prompt is not None:
+        if not prompt:
+            raise PairError(f'the {rubric.name} rubric needs the pair\'s "prompt"')
+        last = f"{rubric.roles.prompt} {_quoted(prompt)}\n{last}"
+    for role in [rubric.roles.reference] * references + [last]:
         content += [{"type": "text", "text": f"{opening}\n{role}"}, {"type": "image"}]
         opening = ""
     return [{"role": "user", "content": content}]
+
+
+def follow_up(reply: str, missing: Sequence[str]) -> list[Message]:
+    """What goes after the prompt, to ask for the scores alone that a reply left out."""
+    ask = f"Some scores are missing. Reply with these alone, in JSON: {{{_integers(missing)}}}"
+    return [
+        assistant(reply.replace("<", "\\u003c").strip() or "{}"),
+        {"role": "user", "content": [{"type": "text", "text": ask}]},
+    ]
+
+
+def _integers(keys: Sequence[str]) -> str:
+    return ", ".join(f"{_quoted(key)}: integer" for key in keys)
 
 
 def check_references(rubric: Rubric, references: int) -> None:
@@ -100,14 +120,36 @@ def parse_reply(text: str, rubric: Rubric) -> WrittenReply:
 
 
 def find_reply(text: str) -> WrittenReply:
-    """The JSON object in a whole reply, with or without a fence or prose around it."""
     explanation = None
+    for found in json_objects(text):
+        if isinstance(found.get("explanation"), str):
+            explanation = found["explanation"]
+        with suppress(ValueError):
+            return WrittenReply.model_validate(found)
+    raise NoScoreError(f"the reply holds no JSON object with a score: {text[:200]!r}", explanation)
+
+
+def find_dimensions(text: str, rubric: Rubric) -> tuple[dict[str, float], str | None]:
+    """Those of the rubric's scores that a reply gives on its scale, and its explanation."""
+    names = {name.casefold(): name for name in rubric.dimensions}
+    scores: dict[str, float] = {}
+    explanation = None
+    for found in json_objects(text):
+        if isinstance(found.get("explanation"), str):
+            explanation = explanation or found["explanation"]
+        for key in found:
+            with suppress(PairError):
+                score = as_number(found[key]) if key.casefold() in names else None
+                if score is not None and rubric.scale[0] <= score <= rubric.scale[1]:
+                    scores.setdefault(names[key.casefold()], score)
+    return scores, explanation
+
+
+def json_objects(text: str) -> Iterator[dict[str, Any]]:
+    """Each JSON object in a reply, at any depth, with or without a fence or prose around it."""
     for opening in re.finditer(r"\{", text):
         try:
             found, _ = json.JSONDecoder(strict=False).raw_decode(text, opening.start())
-            if isinstance(found.get("explanation"), str):
-                explanation = found["explanation"] = _whole_characters(found["explanation"])
-            return WrittenReply.model_validate(found)
         except (ValueError, RecursionError):
             continue
-    raise NoScoreError(f"the reply holds no JSON object with a score: {text[:200]!r}", explanation)
+        yield {k: _whole_characters(v) if isinstance(v, str) else v for k, v in found.items()}

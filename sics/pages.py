@@ -5,10 +5,13 @@ import io
 from pathlib import Path
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from PIL.Image import Image
 
 from sics.errors import ImageError
 from sics.images import load_image
 
+REPORT_FILE = "report.html"
+PICTURE_URL = "data:image/jpeg;base64,"
 _PREVIEW_PIXELS = 200 * 200
 
 
@@ -22,7 +25,11 @@ def render(package: str, template: str, /, **values: object) -> str:
 def preview(path: Path) -> str | None:
     """A small copy as a `data:` URL, if the image can be read."""
     try:
-        load_image(path, _PREVIEW_PIXELS).save(buffer := io.BytesIO(), "jpeg", quality=80)
+        return picture_url(load_image(path, _PREVIEW_PIXELS))
     except (ImageError, OSError):
         return None
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def picture_url(image: Image) -> str:
+    image.save(buffer := io.BytesIO(), "jpeg", quality=80)
+    return PICTURE_URL + base64.b64encode(buffer.getvalue()).decode()

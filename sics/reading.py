@@ -64,7 +64,7 @@ def stream_rows(path: Path, kind: type[RowType], problems: list[str]) -> Iterato
             problems.append(f"{path}:{number}: nested too deeply, or holds too long a number.")
         else:
             row._origin = f"{path}:{number}"
-            if (first := first_lines.setdefault(row.id, number)) != number:
+            if row.id and (first := first_lines.setdefault(row.id, number)) != number:
                 problems.append(
                     f"{row.origin}: id {row.id!r} is already on line {first}. "
                     "Give each row its own id."

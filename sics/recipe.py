@@ -57,10 +57,15 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     digit_weight: Number = Field(default=0, ge=0)
     squared_error_weight: Number = Field(default=0, ge=0)
 
+    lite_pairs: Number = Field(default=0, ge=0, le=100)
+    explanations: bool = True
+    data_share: Number = Field(default=1, gt=0, le=1)
+
     epochs: Number = Field(default=3, gt=0)
     max_steps: int | None = Field(default=None, gt=0)
     global_batch_size: int = Field(default=4, gt=0)
     batch_size: int = Field(default=4, gt=0)
+    group_size: int = Field(default=1, gt=0, le=1024)
     learning_rate: Number = Field(default=1e-4, gt=0)
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     warmup_steps: Number = Field(default=0, ge=0)

@@ -43,6 +43,9 @@ def _adding_to_one(shares: list[float]) -> list[float]:
     return shares
 
 
+IF_SET = Field(exclude_if=lambda value: not value)
+"""Marks a field that is written only where it has a value."""
+
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Text = Annotated[str | None, BeforeValidator(_blank_to_none)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
@@ -141,6 +144,10 @@ class Verdict(Record):
     judge: str | None = None
     method: str | None = None
     error: str | None = None
+    followup_fields: Annotated[list[str] | None, IF_SET] = None
+    """The dimensions that the first reply left out, and a second request got."""
+    picture: Annotated[str | None, IF_SET] = None
+    """A lite judge's explanation: a `data:` URL, or from `sics score` a file's path."""
 
 
 class Score(Verdict, Row):

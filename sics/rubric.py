@@ -1,13 +1,13 @@
 """A rubric, and the rest of what fixes how a model is asked."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
 from sics.config import read_config
 from sics.errors import InputError
-from sics.records import Name
+from sics.records import IF_SET, Name
 
 ReplyOrder = Literal["score-first", "explanation-first"]
 
@@ -15,18 +15,35 @@ DEFAULT_RUBRIC = "sics"
 DEFAULT_MAX_PIXELS = 512 * 512
 
 
-class Roles(BaseModel, frozen=True, extra="forbid"):
+class _Part(BaseModel, frozen=True, extra="forbid"):
+    def __repr_args__(self) -> list[tuple[str | None, Any]]:
+        """Cache keys hold this text, so an optional field shows only where it is set."""
+        return [(name, getattr(self, name)) for name in self.model_dump()]
+
+
+class Roles(_Part, frozen=True):
     """The words that introduce each image. A rubric with no `reference` judges one image alone."""
 
     reference: str | None = None
     generated: str
+    prompt: Annotated[str | None, IF_SET] = None
+    """With this, the judge is also shown the prompt that the image was generated from."""
 
 
-class Rubric(BaseModel, frozen=True, extra="forbid"):
+class Rubric(_Part, frozen=True):
     name: Name
     text: Name
     roles: Roles
     scale: tuple[int, int]
+    dimensions: Annotated[tuple[Name, ...], IF_SET] = ()
+    """The names of several scores that one reply gives. The pair's score is their mean."""
+
+    @field_validator("dimensions")
+    @classmethod
+    def _distinct(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if len({"explanation", *map(str.casefold, names)}) <= len(names):
+            raise ValueError("give each dimension a name of its own, other than explanation")
+        return names
 
     @field_validator("scale")
     @classmethod
@@ -42,7 +59,8 @@ class Rubric(BaseModel, frozen=True, extra="forbid"):
     @property
     def digits(self) -> tuple[str, ...]:
         """The levels as text if each is one digit, so that one token decides; otherwise empty."""
-        return tuple(map(str, self.levels)) if self.scale[0] >= 0 and self.scale[1] <= 9 else ()
+        one_digit = self.scale[0] >= 0 and self.scale[1] <= 9 and not self.dimensions
+        return tuple(map(str, self.levels)) if one_digit else ()
 
 
 class Prompting(BaseModel, frozen=True):

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from sics.errors import NoScoreError, PairError
 from sics.files import write_lines
-from sics.judges.base import Images, Judge, Outcome
+from sics.judges.base import Images, Judge, Outcome, prompt_of
 from sics.pairs import stream_pairs
 from sics.progress import log, progress
 from sics.reading import to_lines
@@ -26,11 +26,12 @@ class Job(NamedTuple):
     origin: str
     reference: tuple[str, ...]
     generated: str | None
+    prompt: str | None = None
 
     @classmethod
     def of(cls, pair: Pair) -> Self:
         generated = str(pair.generated) if pair.generated else None
-        return cls(pair.id, pair.origin, tuple(map(str, pair.reference)), generated)
+        return cls(pair.id, pair.origin, tuple(map(str, pair.reference)), generated, pair.prompt)
 
 
 class ScoringRun:
@@ -88,7 +89,7 @@ class ScoringRun:
         pairs = {}
         for index, job in enumerate(self._jobs):
             if job.generated:
-                pairs[index] = job.reference, job.generated
+                pairs[index] = job.reference, job.generated, job.prompt
             else:
                 self._record(index, PairError("no generated image"))
         # With a reference's pairs side by side, the judge still has it when it is next needed.
@@ -97,7 +98,7 @@ class ScoringRun:
             if isinstance(images, PairError):
                 self._record(index, images)
                 continue
-            known = self._cache.get(key := self._cache.key(images))
+            known = self._cache.get(key := self._cache.key(images, prompt_of(images)))
             if known and (self._thrifty or known.score is not None):
                 self._cached += 1
                 self._record(index, known)

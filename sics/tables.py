@@ -3,8 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+
+from sics.files import write_text
+
+TABLES_FOLDER = "tables"
 
 Cell = str | int | float | tuple[float, float] | None
 """A tuple is an interval, in a column whose name ends in `interval`."""
@@ -94,3 +99,15 @@ class Table:
             for row in self.flat()
         )
         return "\ufeff" + buffer.getvalue()
+
+
+FORMS = {".md": Table.markdown, ".csv": Table.csv, ".tex": Table.latex}
+
+
+def write_tables(tables: Mapping[str, Table], out: Path, earlier: Iterable[Path]) -> None:
+    """Each in every form, in the place of an `earlier` report's files."""
+    for path in earlier:
+        path.unlink()
+    for name, table in tables.items():
+        for suffix, form in FORMS.items():
+            write_text(out / TABLES_FOLDER / f"{name}{suffix}", form(table))

@@ -36,8 +36,8 @@ class VerdictCache:
         self._run("PRAGMA journal_mode = TRUNCATE")
         self._run("CREATE TABLE IF NOT EXISTS verdicts (key TEXT PRIMARY KEY, verdict TEXT)")
 
-    def key(self, images: Iterable[Image]) -> str:
-        return digest(self._scope, list(map(fingerprint, images)))
+    def key(self, images: Iterable[Image], prompt: str | None = None) -> str:
+        return digest(self._scope, list(map(fingerprint, images)), *[prompt] * bool(prompt))
 
     def get(self, key: str) -> Verdict | None:
         rows = self._run("SELECT verdict FROM verdicts WHERE key = ?", key)

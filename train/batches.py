@@ -70,6 +70,10 @@ class Collator:
         """With no items, a batch of no weight: every rank must take part in every pass."""
         weight = torch.tensor(int(bool(items)))
         items = items or self.data.train[:1]
+        odds = [item.odds(self.inputs.prompting.rubric.levels) for item in items]
+        return self._rows(items) | {"odds": torch.tensor(odds), "weight": weight}
+
+    def _rows(self, items: Sequence[Item]) -> Batch:
         expanded, images, labels, digit_places = [], [], [], []
         for item in items:
             tokens = tokenize(item, self.inputs)
@@ -83,11 +87,4 @@ class Collator:
         return self.inputs.collate(expanded, images) | {
             "labels": pad(labels, NO_LOSS, "right"),
             "digit_places": torch.tensor(digit_places),
-            "odds": torch.tensor(list(map(self._odds, items))),
-            "weight": weight,
         }
-
-    def _odds(self, item: Item) -> Sequence[float]:
-        """The target's share of each level."""
-        levels = self.inputs.prompting.rubric.levels
-        return item.probabilities or [float(level == item.reply.score) for level in levels]

@@ -12,12 +12,14 @@ from sics.config import shipped_configs
 from sics.errors import InputError
 from sics.extras import require
 from sics.hardware import gpu_count
+from sics.lite.folder import LITE
 from sics.progress import log
 from sics.recipe import load_recipe, parse_changes
 
 from .export import export_judge
 from .launch import launch, launch_command
 from .layout import Layout, read_deepspeed
+from .lite_training import load_student, train_lite
 from .ranks import failing_together, launched
 from .training import check_recipe, train_judge
 
@@ -28,7 +30,9 @@ app = typer.Typer()
 def train(
     recipe: Annotated[
         str,
-        typer.Argument(help=f"A YAML file, or {', '.join(sorted(shipped_configs('recipes')))}."),
+        typer.Argument(
+            help=f"A YAML file, or lite, {', '.join(sorted(shipped_configs('recipes')))}."
+        ),
     ],
     settings: Annotated[
         list[str] | None,
@@ -48,6 +52,11 @@ def train(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Fine-tune a judge on chat examples, or go on from its last checkpoint."""
+    if recipe == LITE:
+        if processes * nodes > 1 or deepspeed or dry_run:
+            raise InputError("lite trains in one process, in minutes. Give it only its settings.")
+        print(train_lite(load_student(parse_changes(settings or [])), overwrite=overwrite))
+        return
     chosen = load_recipe(recipe, parse_changes(settings or []))
     layout = Layout(processes, deepspeed, nodes, node_rank, main_address)
     words = [recipe, *(settings or []), *(["--overwrite"] if overwrite else [])]

@@ -41,6 +41,7 @@ def describe_run(recipe: Recipe, layout: Layout, command: str, overwrite: bool =
     pass_size(recipe, layout.total)
     data = read_training_data(recipe.data, Ranks()) if recipe.data else _made_up_data()
     if recipe.data:
+        data = data.as_used_by(recipe)
         check_fit(recipe, data)
     with TemporaryDirectory() as scratch:
         source, real = _resolve(recipe, data.info.rubric, Path(scratch))
@@ -64,7 +65,8 @@ def describe_run(recipe: Recipe, layout: Layout, command: str, overwrite: bool =
     if recipe.data:
         schedule.warn_of_few_steps()
         steps = f"{schedule.steps}, at {schedule.steps_per_epoch} an epoch of {schedule.examples:,}"
-        steps += f" examples, with {len(data.validation):,} more for validation"
+        steps += f" examples{f' and {schedule.pairings:,} pairings' * bool(schedule.pairings)}"
+        steps += f", with {len(data.validation):,} more for validation"
     if start.finished or start.checkpoint:
         steps += f"; {start.checkpoint.step if start.checkpoint else 'all'} are done already"
     facts = {

@@ -1,13 +1,17 @@
 """Reads and checks a folder of chat examples. Imports no torch, so that refusals are quick."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from random import Random
+from typing import Self
 
 from sics.dataset import TRAIN_FILE, VALIDATION_FILE, DatasetInfo, read_dataset_info
 from sics.errors import InputError, PairError, refuse
 from sics.files import digest
+from sics.folder import TrainedOn, subject_fingerprint
 from sics.images import Fingerprints
 from sics.messages import Reply, build_messages, parse_reply
 from sics.pairs import locate
@@ -30,6 +34,10 @@ class Item:
     reply: Reply
     probabilities: tuple[float, ...] | None = None
 
+    def odds(self, levels: range) -> Sequence[float]:
+        """The target's share of each level."""
+        return self.probabilities or [float(level == self.reply.score) for level in levels]
+
 
 @dataclass(frozen=True)
 class TrainingData:
@@ -44,6 +52,21 @@ class TrainingData:
 
     def fingerprints(self, item: Item) -> list[str]:
         return [self.prints[image] for image in item.images]
+
+    def trained_on(self, items: Sequence[Item]) -> TrainedOn:
+        return TrainedOn(
+            subjects=sorted({subject_fingerprint(item.subject) for item in items}),
+            images=sorted({key for item in items for key in self.fingerprints(item)}),
+        )
+
+    def as_used_by(self, recipe: Recipe) -> Self:
+        """With the recipe's share of the training examples, and their explanations or none."""
+        count = math.ceil(recipe.data_share * len(self.train))
+        places = sorted(Random(recipe.seed).sample(range(len(self.train)), count))
+        train = [self.train[place] for place in places]
+        if not recipe.explanations:
+            train = [replace(item, reply=Reply(item.reply.score)) for item in train]
+        return replace(self, train=train)
 
     def digest(self, items: Sequence[Item]) -> str:
         """Changes with what the items hold, and not with where their files lie."""
@@ -82,6 +105,13 @@ def check_fit(recipe: Recipe, data: TrainingData) -> None:
             f"the {rubric.name} rubric's scores are not all single digits. "
             "Set digit_weight=0 and squared_error_weight=0."
         )
+    if recipe.lite_pairs:
+        try:
+            check_lite_fit(data.train)
+            if not rubric.digits:
+                raise InputError(f"the {rubric.name} rubric's scores are not all single digits.")
+        except InputError as error:
+            raise InputError(f"{error} Set lite_pairs=0.") from error
     explained = any(item.reply.explanation for item in data.train)
     if recipe.reply_order == "explanation-first" and not explained:
         raise InputError("no example has an explanation to put first. Set reply_order=score-first.")
@@ -90,6 +120,13 @@ def check_fit(recipe: Recipe, data: TrainingData) -> None:
             f"early_stopping and eval_steps need a {VALIDATION_FILE}. Leave them out, or build "
             "the examples with a --validation-share above 0."
         )
+
+
+def check_lite_fit(items: Sequence[Item]) -> None:
+    if any(len(item.images) < 2 for item in items):
+        raise InputError("the lite student compares two images, and this rubric has no reference.")
+    if len({item.subject for item in items}) < 2 or len({i.reply.score for i in items}) < 2:
+        raise InputError("the lite student needs examples of two subjects and two scores, or more.")
 
 
 def _read_items(path: Path, rubric: Rubric, problems: list[str]) -> Iterator[Item]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from sics.folder import TrainedOn, subject_fingerprint
+from sics.folder import TrainedOn
 from sics.recipe import Recipe
 from sics.vlm.source import ModelSource
 
@@ -41,9 +41,4 @@ class Job:
 
     @cached_property
     def trained_on(self) -> TrainedOn:
-        return TrainedOn(
-            subjects=sorted({subject_fingerprint(item.subject) for item in self.data.train}),
-            images=sorted(
-                {key for item in self.data.train for key in self.data.fingerprints(item)}
-            ),
-        )
+        return self.data.trained_on(self.data.train)

@@ -39,7 +39,7 @@ class JudgeLoss:
         tokens, examples = totals
         loss = cross_entropy(logits, targets[kept], reduction="sum") / tokens
         if self.digit_ids:
-            at_digit = torch.arange(kept.shape[1], device=kept.device) == places[:, None] - 1
+            at_digit = torch.zeros_like(kept).scatter(1, places.view(len(kept), -1) - 1, True)
             digits = logits[at_digit[kept]][:, list(self.digit_ids)]
             # This turns the written digit's cross-entropy into that of a soft target.
             written = logits[at_digit[kept]].gather(1, targets[at_digit][:, None])

@@ -7,6 +7,7 @@ from sics.errors import InputError
 from sics.files import file_digest
 from sics.folder import ADAPTER_FILE, JUDGE_FILE, JudgeInfo, Training, read_judge_info
 from sics.reading import read_json
+from sics.recipe import Recipe
 
 from .checkpoints import FOLDER, Checkpoints
 from .job import Job
@@ -48,7 +49,8 @@ def _differences(job: Job, folder: Path, resuming: bool = False) -> str:
         info = None
     if info is None:
         return f"no {JUDGE_FILE} that this release can read"
-    then, now = dict(info.settings), job.recipe.settings()
+    # A setting that is newer than the folder was at its default.
+    then, now = Recipe(model=job.recipe.model).settings() | info.settings, job.recipe.settings()
     # DeepSpeed saves each rank's slice of the optimiser, and loads only the same slices.
     if resuming and (job.deepspeed or info.training.zero_stage is not None):
         then |= {"processes": info.training.processes, "ZeRO stage": info.training.zero_stage}

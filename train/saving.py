@@ -1,14 +1,12 @@
-"""Writes what makes a folder a judge: `judge.json` and a model card, beside its weights."""
+"""Describes a trained adapter, which makes its folder a judge."""
 
-import shutil
 from importlib.metadata import version
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from sics.files import file_digest
-from sics.folder import ADAPTER_FILE, JUDGE_FILE, JudgeInfo, Training
+from sics.folder import ADAPTER_FILE, JudgeInfo, Training
 
+from .cards import write_card
 from .job import Job
 from .resuming import ADAPTER_DIGEST
 
@@ -33,16 +31,6 @@ def describe_judge(job: Job, training: Training, folder: Path) -> JudgeInfo:
 
 
 def write_description(info: JudgeInfo, folder: Path) -> None:
-    templates = Environment(
-        loader=PackageLoader(__package__), undefined=StrictUndefined, keep_trailing_newline=True
-    )
-    card = templates.get_template("card.md").render(
-        info=info,
-        merged=not (folder / ADAPTER_FILE).exists(),
-        small=info.training.base_parameters < _SMALL_MODEL_PARAMETERS,
-    )
-    for name, text in {"README.md": card, JUDGE_FILE: info.model_dump_json(indent=2)}.items():
-        (folder / name).write_text(text, encoding="utf-8")
-    # safetensors writes private files, which a server under another account could not read.
-    for weights in folder.glob("*.safetensors"):
-        shutil.copymode(folder / JUDGE_FILE, weights)
+    merged = not (folder / ADAPTER_FILE).exists()
+    small = info.training.base_parameters < _SMALL_MODEL_PARAMETERS
+    write_card(info, folder, "card.md", merged=merged, small=small)

@@ -1,7 +1,8 @@
 """Which examples make up each step, and which rank and forward pass takes each of them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sics.errors import InputError
@@ -44,8 +45,18 @@ class Schedule:
         return self.recipe.global_batch_size // (self.pass_size * self.processes)
 
     @property
+    def pairings(self) -> int:
+        """Those that a lite student rates for each epoch, besides the examples."""
+        return round(self.recipe.lite_pairs * self.examples)
+
+    @property
     def steps_per_epoch(self) -> int:
-        return math.ceil(self.examples / self.recipe.global_batch_size)
+        return math.ceil((self.examples + self.pairings) / self.recipe.global_batch_size)
+
+    @property
+    def epochs(self) -> int:
+        """Those that are begun."""
+        return math.ceil(self.steps / self.steps_per_epoch)
 
     @property
     def steps(self) -> int:
@@ -74,9 +85,12 @@ class Passes:
     schedule: Schedule
     rank: int
     steps_done: Callable[[], int]
+    references: Sequence[Hashable] = ()
+    """Those of the examples, then of each epoch's pairings. Only groups need them."""
 
     def _starts(self) -> range:
-        return range(0, self.schedule.examples, self.schedule.pass_size * self.schedule.processes)
+        own = self.schedule
+        return range(0, own.examples + own.pairings, own.pass_size * own.processes)
 
     def __len__(self) -> int:
         return len(self._starts())
@@ -87,6 +101,18 @@ class Passes:
         schedule, size = self.schedule, self.schedule.pass_size
         epoch = self.steps_done() // schedule.steps_per_epoch
         random = torch.Generator().manual_seed(schedule.recipe.seed + epoch)
-        order = torch.randperm(schedule.examples, generator=random)
+        order = torch.randperm(schedule.examples + schedule.pairings, generator=random)
+        order[order >= schedule.examples] += epoch * schedule.pairings
+        if schedule.recipe.group_size > 1:
+            groups = self._groups(order.tolist())
+            shuffled = torch.randperm(len(groups), generator=random)
+            order = torch.tensor([index for place in shuffled for index in groups[place]])
         for start in self._starts():
             yield order[start + self.rank * size :][:size].tolist()
+
+    def _groups(self, order: list[int]) -> list[list[int]]:
+        """Runs of up to `group_size` that share their references."""
+        size, sharing = self.schedule.recipe.group_size, defaultdict(list)
+        for index in order:
+            sharing[self.references[index]].append(index)
+        return [own[at : at + size] for own in sharing.values() for at in range(0, len(own), size)]

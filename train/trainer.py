@@ -3,10 +3,10 @@
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from datasets import Dataset
@@ -21,6 +21,7 @@ from sics.vlm.inputs import Batch
 from .adapter import gather_adapter, lora_config, save_adapter
 from .batches import Collator
 from .checkpoints import Checkpoints
+from .examples import Item
 from .job import Job
 from .loss import JudgeLoss, count
 from .schedule import Passes
@@ -92,7 +93,14 @@ def _start_deepspeed_on_cpu() -> None:
 
 
 class JudgeTrainer(SFTTrainer):
-    def __init__(self, job: Job, model: Any, config: SFTConfig, collator: Collator) -> None:
+    def __init__(
+        self,
+        job: Job,
+        model: Any,
+        config: SFTConfig,
+        collator: Collator,
+        pairings: Sequence[Item] = (),
+    ) -> None:
         super().__init__(
             model=model,
             args=config,
@@ -104,6 +112,7 @@ class JudgeTrainer(SFTTrainer):
         )
         self.remove_callback(PrinterCallback)
         self._job = job
+        self._items = [*job.data.train, *pairings]
         self._loss = JudgeLoss(
             collator.inputs.digit_ids,
             job.recipe.digit_weight,
@@ -113,8 +122,9 @@ class JudgeTrainer(SFTTrainer):
         self.model_accepts_loss_kwargs = True
 
     def get_train_dataloader(self) -> DataLoader[Any]:
-        items: Any = self._job.data.train
-        passes = Passes(self._job.schedule, self._job.ranks.index, lambda: self.state.global_step)
+        job, items = self._job, cast(Any, self._items)
+        references = [item.images[:-1] for item in items]
+        passes = Passes(job.schedule, job.ranks.index, lambda: self.state.global_step, references)
         # Without a generator of its own, a loader draws from the one that dropout uses.
         return DataLoader(
             items, batch_sampler=passes, collate_fn=self.data_collator, generator=torch.Generator()

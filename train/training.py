@@ -45,7 +45,7 @@ def train_judge(recipe: Recipe, *, overwrite: bool = False, deepspeed: str | Non
         raise InputError("DeepSpeed needs a launcher. Use `sics train --deepspeed`, or torchrun.")
     config, ranks = read_deepspeed(deepspeed), Ranks.join()
     folder, out = check_recipe(recipe, ranks.count)
-    data = read_training_data(folder, ranks)
+    data = read_training_data(folder, ranks).as_used_by(recipe)
     check_fit(recipe, data)
     if recipe.precision == "bf16" and has_gpu() and not has_bf16():
         raise InputError("this GPU has no bf16. Set precision=fp32, which takes twice the memory.")

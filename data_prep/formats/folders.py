@@ -5,37 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sics.cells import plain_name
-from sics.errors import InputError, PairError
+from sics.errors import PairError
+from sics.photos import images_in, photos_by_subject
 from sics.progress import log
 from sics.sheets import Fields
 
 from .base import Reading
-
-_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif"}
-
-
-def images_in(folder: Path) -> list[Path]:
-    """At any depth, without hidden files such as those that macOS adds."""
-    found = [
-        path
-        for path in sorted(folder.resolve().glob("**/*"))
-        if path.suffix.lower() in _SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(folder.resolve()).parts)
-    ]
-    if not found:
-        raise InputError(f"{folder} is not a folder with images.")
-    return found
-
-
-def photos_by_subject(folder: Path) -> dict[str, list[Path]]:
-    """A subject is a folder of photos, or one photo that lies in `folder` itself."""
-    found: dict[str, list[Path]] = {}
-    for path in images_in(folder):
-        subject = path.stem if path.parent == folder.resolve() else path.parent.name
-        if (photos := found.setdefault(subject, [])) and photos[0].parent != path.parent:
-            raise InputError(f"{photos[0]} and {path} are both named {subject}. Rename one.")
-        photos.append(path)
-    return found
 
 
 def read(outputs: Path, references: Path) -> Reading:

@@ -1,4 +1,4 @@
-"""Scores the held-out pairs with the tuned judge, the untuned model and the baseline."""
+"""Scores the held-out pairs with the tuned judge, the untuned model, the baseline and lite."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +10,7 @@ from sics.flow.ledger import Ledger, Stage
 from sics.folder import ADAPTER_FILE, read_judge_info
 from sics.judges.base import Judge
 from sics.judges.loading import load_judge
+from sics.lite.folder import HEAD_FILE, LITE, judge_files
 from sics.progress import log
 from sics.records import Pair
 from sics.scoring import score_pairs, scores_path, write_scores
@@ -29,6 +30,7 @@ def score_held_out(
         "tuned": (base, source.prompting.reply_order, file_digest(judge / ADAPTER_FILE)),
         "untuned": base,
         BASELINE: None,
+        LITE: file_digest(judge_files(LITE).folder / HEAD_FILE),
     }
     files = {name: scores_path(out, name) for name in given}
     stages = {name: Stage(f"score {name}", (shown, given[name]), [files[name]]) for name in given}
@@ -38,7 +40,7 @@ def score_held_out(
 
     def score(name: str, scorer: Judge) -> None:
         scores = score_pairs(scorer, pairs)
-        if name == "tuned":
+        if name in ("tuned", LITE):
             explain_worst(scorer, pairs, scores)
         write_scores(files[name], scores)
         if all(row.score is not None for row in scores):
@@ -52,6 +54,6 @@ def score_held_out(
         with serving(judge, *flags) as server:
             for name in through_server:
                 score(name, load_judge(server.url, model=served[name], api_key=server.api_key))
-    if BASELINE in due:
-        score(BASELINE, load_judge(BASELINE))
+    for name in (name for name in due if name not in served):
+        score(name, load_judge(name))
     return files

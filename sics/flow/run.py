@@ -14,6 +14,7 @@ from sics.flow.held_out import BASELINE, score_held_out
 from sics.flow.ledger import LEDGER_FILE, Ledger, Stage
 from sics.hardware import has_gpu
 from sics.judges.loading import check_judge
+from sics.lite.folder import LITE
 from sics.pairs import read_pairs
 from sics.progress import log
 from sics.recipe import CPU_RECIPE, GPU_RECIPE, load_recipe
@@ -22,7 +23,13 @@ from sics.rubric import load_rubric
 DEFAULT_TEST_SHARE = 0.2
 
 # On drawn shapes this model learns in one epoch if it describes them first, and not otherwise.
-_SAMPLE_SETTINGS = {"reply_order": "explanation-first", "epochs": "1", "global_batch_size": "2"}
+_SAMPLE_SETTINGS = {
+    "reply_order": "explanation-first",
+    "epochs": "1",
+    "global_batch_size": "2",
+    "lite_pairs": "0",
+    "group_size": "1",
+}
 _SAMPLE_VALIDATION_SHARE = 0.05
 _OUTPUTS = ("sample", "data", "judge", "scores", "tables", "alignment.json", "report.html")
 
@@ -69,6 +76,7 @@ def run_flow(options: RunOptions) -> int:
     if options.dry_run:
         return call("train", *train, results=True)
     check_judge(BASELINE)
+    check_judge(LITE)
 
     log.info(f"[2/4] Training, with the {recipe} recipe")
     call("train", *train)
@@ -78,7 +86,7 @@ def run_flow(options: RunOptions) -> int:
 
     log.info("[4/4] Writing the report")
     flags = [f"--out={out}", *(f"--scores={name}={file}" for name, file in files.items())]
-    flags.append(f"--trained=tuned={judge}")
+    flags += [f"--trained=tuned={judge}", f"--trained={LITE}={LITE}"]
     return call("align", *flags, *options.rubric_flag, "--", data / TEST_FILE, results=True)
 
 

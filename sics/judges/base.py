@@ -16,16 +16,30 @@ from sics.errors import PairError
 from sics.files import digest
 from sics.images import ImageSource, load_image
 from sics.records import Verdict
-from sics.rubric import Prompting
+from sics.rubric import Prompting, Rubric
 from sics.threads import ahead
 
 References = ImageSource | Sequence[ImageSource] | None
 Outcome = Verdict | PairError
 Images = list[Image]
 """A pair's references, then its generated image."""
+Question = tuple[References, ImageSource] | tuple[References, ImageSource, str | None]
+"""The third is the prompt that the image was generated from."""
 
 _REFERENCES_KEPT = 16
 _INSIST = "An earlier reply left out the score. Give the score this time, even if you are unsure."
+
+
+class Prompted(Images):
+    """For a judge that also reads the prompt."""
+
+    def __init__(self, images: Iterable[Image], prompt: str | None) -> None:
+        super().__init__(images)
+        self.prompt = prompt
+
+
+def prompt_of(images: Sequence[Image]) -> str | None:
+    return images.prompt if isinstance(images, Prompted) else None
 
 
 @dataclass
@@ -47,17 +61,33 @@ class Judge(ABC):
     """How a chat model is asked. Other judges have none."""
     usage: Usage | None = None
     """The tokens that an endpoint has counted so far."""
+    trained_for: Rubric | None = None
+    """The rubric that it is known to have been trained on."""
+    follows_rubrics = False
+    """Whether it reads a rubric's text, and so can be put `under` another."""
+
+    @property
+    def rubric(self) -> Rubric | None:
+        """The one whose scale its scores are on. A baseline has none."""
+        return self.prompting.rubric if self.prompting else self.trained_for
+
+    @property
+    def reads_prompt(self) -> bool:
+        return bool(self.rubric and self.rubric.roles.prompt is not None)
 
     def score(
-        self, reference: References, generated: ImageSource, *, explain: bool = False
+        self,
+        reference: References,
+        generated: ImageSource,
+        *,
+        explain: bool = False,
+        prompt: str | None = None,
     ) -> Verdict:
         """Judge one pair. If it cannot be scored, the verdict has an `error` and no `score`."""
-        return self.score_batch([(reference, generated)], explain=explain)[0]
+        return self.score_batch([(reference, generated, prompt)], explain=explain)[0]
 
-    def score_batch(
-        self, pairs: Iterable[tuple[References, ImageSource]], *, explain: bool = False
-    ) -> list[Verdict]:
-        """One verdict for each `(reference, generated)`, in order."""
+    def score_batch(self, pairs: Iterable[Question], *, explain: bool = False) -> list[Verdict]:
+        """One verdict for each `(reference, generated)` or `(reference, generated, prompt)`."""
         verdicts: dict[int, Verdict] = {}
 
         def usable() -> Iterator[tuple[int, Images]]:
@@ -74,29 +104,38 @@ class Judge(ABC):
     def insisting(self) -> Self:
         """This judge, for asking once more about a pair to which it gave no score."""
         assert self.prompting
-        rubric, other = self.prompting.rubric, copy(self)
-        firmer = rubric.model_copy(update={"text": f"{rubric.text}\n{_INSIST}"})
-        other.prompting = self.prompting.model_copy(update={"rubric": firmer})
-        other.identity = self.identity and digest(self.identity, _INSIST)
+        rubric = self.prompting.rubric
+        return self._asked(rubric.model_copy(update={"text": f"{rubric.text}\n{_INSIST}"}), _INSIST)
+
+    def under(self, rubric: Rubric) -> Self:
+        """This chat model, asked under that rubric whatever it was trained on."""
+        return self if rubric == self.rubric else self._asked(rubric, rubric)
+
+    def _asked(self, rubric: Rubric, change: object) -> Self:
+        assert self.prompting
+        other = copy(self)
+        other.prompting = self.prompting.model_copy(update={"rubric": rubric})
+        other.identity = self.identity and digest(self.identity, change)
         return other
 
-    def load(self, pairs: Iterable[tuple[References, ImageSource]]) -> Iterator[Images | PairError]:
+    def load(self, pairs: Iterable[Question]) -> Iterator[Images | PairError]:
         """Each pair's images, decoded in threads ahead of the model."""
         read = lru_cache(_REFERENCES_KEPT)(partial(load_image, max_pixels=self.max_pixels))
         return ahead(partial(self._load, read), pairs, 2 * self.batch_size)
 
-    def _load(
-        self, read: Callable[[str | Path], Image], pair: tuple[References, ImageSource]
-    ) -> Images | PairError:
-        references = _listed(pair[0])
+    def _load(self, read: Callable[[str | Path], Image], pair: Question) -> Images | PairError:
+        references, prompt = _listed(pair[0]), pair[2] if len(pair) > 2 else None
+        if self.reads_prompt and not prompt:
+            return PairError(f'{self.name} needs the "prompt" that the image was generated from')
         try:
             self._check_references(len(references))
-            return [
+            images = [
                 read(image) if isinstance(image, str | Path) else load_image(image, self.max_pixels)
                 for image in [*references, pair[1]]
             ]
         except PairError as error:
             return error
+        return Prompted(images, prompt) if self.reads_prompt else images
 
     def judge_each(
         self, pairs: Iterator[tuple[int, Images]], explain: bool

@@ -8,12 +8,15 @@ import math
 import re
 from collections.abc import Generator, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from PIL.Image import Image
 
 from sics import messages
 from sics.chat import ChatRequest, Completion, Token
-from sics.errors import PairError
+from sics.errors import NoScoreError, PairError
+from sics.judges.base import prompt_of
+from sics.pages import PICTURE_URL
 from sics.records import Verdict
 from sics.rubric import Prompting, Rubric
 
@@ -28,8 +31,10 @@ def converse(
 ) -> Conversation:
     """Judge a pair: its references, then its generated image. Raises `PairError` if it cannot."""
     rubric, order = prompting.rubric, prompting.reply_order
-    prompt = messages.build_messages(rubric, order, len(images) - 1)
+    prompt = messages.build_messages(rubric, order, len(images) - 1, prompt_of(images))
     ask = ChatRequest(prompt, images, max_tokens=MAX_REPLY_TOKENS)
+    if rubric.dimensions:
+        return (yield from _ask_for_dimensions(ask, rubric))
     if not (can_prefill and rubric.digits):
         return _read_whole_reply((yield replace(ask, top_logprobs=20)), rubric)
     explanation = None
@@ -46,8 +51,33 @@ def converse(
         raise PairError("the model gave no probability for any score")
     if explain and explanation is None:
         reply = yield _explaining(ask, verdict.level)
-        verdict.explanation = messages.read_explanation(reply.text)
+        said = messages.read_explanation(reply.text)
+        if said.startswith(PICTURE_URL):  # a served lite judge
+            verdict.picture = said
+        else:
+            verdict.explanation = said
     return verdict
+
+
+def _ask_for_dimensions(ask: ChatRequest, rubric: Rubric) -> Conversation:
+    """A reply that leaves a score out gets one follow-up."""
+    reply = yield ask
+    scores, explanation = messages.find_dimensions(reply.text, rubric)
+    if missing := [name for name in rubric.dimensions if name not in scores]:
+        turns = [*ask.messages, *messages.follow_up(reply.text, missing)]
+        reply = yield replace(ask, messages=turns)
+        scores = messages.find_dimensions(reply.text, rubric)[0] | scores
+    if lacking := ", ".join(name for name in missing if name not in scores):
+        raise NoScoreError(f"asked twice, it gave no {lacking}: {reply.text[:200]!r}", explanation)
+    score = fmean(scores.values())
+    return Verdict(
+        score=score,
+        level=round(score),
+        dimensions={name: scores[name] for name in rubric.dimensions},
+        explanation=explanation,
+        method="parsed",
+        followup_fields=missing or None,
+    )
 
 
 def advance(conversation: Conversation, reply: Completion) -> ChatRequest | Verdict:

@@ -18,6 +18,13 @@ _IMAGES_KEPT = 1024
 _MAX_ASPECT_RATIO = 200
 
 
+def too_thin(images: list[Image]) -> PairError | None:
+    """A processor enlarges the short side, so a sliver would take gigabytes."""
+    if any(max(image.size) > _MAX_ASPECT_RATIO * min(image.size) for image in images):
+        return PairError(f"an image is over {_MAX_ASPECT_RATIO} times as long as it is wide")
+    return None
+
+
 class EmbeddingJudge(Judge):
     """With several references, the score is the mean of their cosines."""
 
@@ -40,9 +47,8 @@ class EmbeddingJudge(Judge):
         return [self._compare(images) for images in pairs]
 
     def _compare(self, images: list[Image]) -> Outcome:
-        # The processor enlarges the short side, so a sliver would take gigabytes.
-        if any(max(image.size) > _MAX_ASPECT_RATIO * min(image.size) for image in images):
-            return PairError(f"an image is over {_MAX_ASPECT_RATIO} times as long as it is wide")
+        if refusal := too_thin(images):
+            return refusal
         *references, generated = map(self._embed, images)
         cosines = torch.cosine_similarity(torch.stack(references), generated[None])
         return Verdict(score=float(cosines.mean()), method="cosine")

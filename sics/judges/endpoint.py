@@ -51,6 +51,8 @@ class EndpointJudge(Judge):
         self.max_pixels = self.prompting.max_pixels
         self.batch_size = concurrency
         self.identity = (own or {}).get("identity") or digest(client.url, self.name, self.prompting)
+        self.trained_for = self.prompting.rubric if own and own.get("trained", True) else None
+        self.follows_rubrics = not own or own.get("kind") != "lite"
         self.usage = Usage()
         self._rejected = {"json"} if own else {"prefill"}
         self._has_answered = False

@@ -7,8 +7,9 @@ from sics.errors import InputError
 from sics.extras import require
 from sics.folder import TrainedOn, read_judge_info
 from sics.hardware import Precision, Runtime
-from sics.hub import OLDER_FORMAT, ModelFiles, fetch_model
+from sics.hub import OLDER_FORMAT, ModelFiles
 from sics.judges.base import Judge
+from sics.lite.folder import LITE, LiteSource, judge_files, lite_in, read_lite_info
 from sics.progress import log
 from sics.reading import read_json
 from sics.vlm.families import ModelConfig
@@ -19,12 +20,13 @@ BASELINES = {
     "siglip": "google/siglip-base-patch16-224",
     **OLDER_FORMAT,
 }
+DEFAULT_JUDGE = LITE
 DEFAULT_CONCURRENCY = 16
 DEFAULT_TIMEOUT = 600.0
 
 
 def load_judge(
-    judge: str | Path,
+    judge: str | Path = DEFAULT_JUDGE,
     *,
     model: str | None = None,
     rubric: str | Path | None = None,
@@ -34,7 +36,7 @@ def load_judge(
     device: str | None = None,
     precision: Precision = "auto",
 ) -> Judge:
-    """Load a judge folder, a hub id, an endpoint's base URL, a baseline's name or an encoder.
+    """Load `lite`, a judge folder, a hub id, an endpoint's base URL, a baseline or an encoder.
 
     `rubric` is for a model that was not trained here. For an endpoint, `model` picks one of its
     models, `api_key` replaces the environment's, `concurrency` bounds the pairs under way, and
@@ -51,17 +53,23 @@ def load_judge(
             log.warning("an endpoint's device and precision are its server's to set.")
         return EndpointJudge(Client(name, api_key, timeout), model, rubric, concurrency)
     found = _find_files(name, model, rubric)
+    if not isinstance(found, ModelSource) and precision not in ("auto", "fp32"):
+        log.warning(f"{name} runs in fp32, whatever the precision.")
+    if isinstance(found, LiteSource):
+        from sics.judges.lite import LiteJudge
+
+        return LiteJudge(found, device)
     if isinstance(found, ModelFiles):
         from sics.judges.embedding import EmbeddingJudge
 
-        if precision not in ("auto", "fp32"):
-            log.warning(f"{name} runs in fp32, whatever the precision.")
         return EmbeddingJudge(name, found, device)
     from sics.judges.local import LocalJudge
     from sics.vlm.engine import Engine
 
     runtime = Runtime(device, precision).resolve()
-    return LocalJudge(found.name, Engine.load(found, runtime), found.identity(runtime.precision))
+    local = LocalJudge(found.name, Engine.load(found, runtime), found.identity(runtime.precision))
+    local.trained_for = local.rubric if found.trained else None
+    return local
 
 
 def check_judge(judge: str, *, model: str | None = None, rubric: str | Path | None = None) -> None:
@@ -76,7 +84,8 @@ def trained_on(judge: str) -> TrainedOn | None:
     """What a judge folder or hub id says that it was trained on."""
     if is_endpoint(judge) or judge in BASELINES:
         return None
-    info = read_judge_info(fetch_model(judge, weights=False).folder)
+    folder = judge_files(judge, weights=False).folder
+    info = read_lite_info(folder) or read_judge_info(folder)
     return info.fingerprints if info else None
 
 
@@ -86,21 +95,21 @@ def is_endpoint(judge: str) -> bool:
 
 def _find_files(
     name: str, model: str | None, rubric: str | Path | None
-) -> ModelFiles | ModelSource:
+) -> ModelFiles | ModelSource | LiteSource:
     if model:
         raise InputError(f"--model picks one of an endpoint's models, and {name} is not a URL.")
     if re.match(r"[\w.-]+:\d+(/|$)", name):
         raise InputError(f"no judge {name!r}. If that is a server, write http://{name}")
-    if name not in BASELINES and "/" not in name and not Path(name).is_dir():
+    if name not in (LITE, *BASELINES) and "/" not in name and not Path(name).is_dir():
         raise InputError(
-            f"no judge {name!r}. Give a judge folder, a hub id, a URL that starts with http, "
+            f"no judge {name!r}. Give lite, a judge folder, a hub id, a URL that starts with http, "
             f"or a baseline: {', '.join(BASELINES)}."
         )
     require("local")
-    files = fetch_model(BASELINES.get(name, name))
+    files = judge_files(BASELINES.get(name, name))
     if name in BASELINES or _is_encoder(files.folder):
         return files
-    return model_in(files, name, rubric)
+    return lite_in(files, rubric) or model_in(files, name, rubric)
 
 
 def _is_encoder(folder: Path) -> bool:

@@ -13,6 +13,7 @@ from sics.vlm.engine import Engine
 
 class LocalJudge(Judge):
     prompting: Prompting
+    follows_rubrics = True
 
     def __init__(self, name: str, engine: Engine, identity: str | None = None) -> None:
         self.name = name

@@ -11,6 +11,7 @@ from sics.errors import SicsError
 from sics.folder import ADAPTER_FILE
 from sics.hub import ModelFiles, fetch_model
 from sics.judges.loading import BASELINES
+from sics.lite.folder import LITE, judge_files, lite_in
 from sics.machine.doctor import examine
 from sics.recipe import load_recipe
 from sics.vlm.source import resolve_model
@@ -38,7 +39,10 @@ def fetch(
 ) -> None:
     """Download models now, for a machine that will be offline and shares HF_HOME."""
     for name in names:
-        print(_fetch(name).folder)
+        if (name == LITE or Path(name).is_dir()) and (lite := lite_in(judge_files(name))):
+            print(lite.encoder.folder, lite.finder.folder, sep="\n")
+        else:
+            print(_fetch(name).folder)
 
 
 def _fetch(name: str) -> ModelFiles:

@@ -33,6 +33,8 @@ class ModelSource:
     processor: Path
     adapter: Path | None = None
     lora_rank: int = 0
+    trained: bool = False
+    """Whether the prompting is what it was trained on."""
 
     def identity(self, *running: object) -> str:
         """Covers the weights, the processor, the prompting, and how they are `running`."""
@@ -74,6 +76,7 @@ def model_in(files: ModelFiles, name: str, rubric: str | Path | None) -> ModelSo
         processor=folder if info else base.folder,
         adapter=folder if adapter else None,
         lora_rank=adapter.r if adapter else 0,
+        trained=info is not None,
     )
 
 

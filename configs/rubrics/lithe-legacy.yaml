@@ -1,0 +1,12 @@
+# The scale and the criteria are LITHE's; the wording is ours.
+name: lithe-legacy
+text: >-
+  Score the generated image on each of these, from 1, very poor, to 5, excellent. SI: its
+  subject is the very one of the reference, in shape, colour and markings. PF: the image shows
+  what the prompt asks for. VQ: it is clear, coherent and free of artefacts.
+roles:
+  reference: "Reference:"
+  prompt: "Prompt:"
+  generated: "Generated:"
+scale: [1, 5]
+dimensions: [SI, PF, VQ]

@@ -1,0 +1,1 @@
+"""Generated images in, a leaderboard out."""

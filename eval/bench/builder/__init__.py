@@ -1,0 +1,1 @@
+"""Photos in, a DSH-style suite out."""

@@ -1,0 +1,138 @@
+"""A suite's cases: choosing, grouping and counting them, and writing them for a generator."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from sics.cells import plain_name
+from sics.errors import InputError, refuse
+from sics.files import check_outputs, write_lines
+from sics.reading import read_lines, to_lines
+from sics.tables import Table
+
+from .suites.base import Case, Source, Suite
+
+CROSS = " × "
+TIERS = {"easy": 0, "mid": 1, "medium": 1, "hard": 2}
+_MOST_GROUPS = 60
+_OUR_LINE = r'\{"id": ".*", "sample": 0, "subject": '
+
+Groups = dict[str, dict[str, list[int]]]
+"""By field and value, the places of the cases."""
+
+
+def file_key(name: str) -> str:
+    """Some file systems ignore case, and some respell accents."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def read_cases(suite: Suite, source: Source) -> list[Case]:
+    if not (cases := suite.read(source)):
+        raise InputError(f"{source.path} holds no {suite.name} case. Check --data and --language.")
+    refuse(list(_unusable_names(cases, source.path)))
+    return cases
+
+
+def choose_cases(cases: Sequence[Case], only: Sequence[tuple[str, str]]) -> list[Case]:
+    """`only` holds fields and values. A case must have one of the values of each field."""
+    wanted: dict[str, set[str]] = defaultdict(set)
+    for name, value in only:
+        field = _field(name, cases, "--only")
+        known = {str(case.group(field)) for case in cases if case.group(field)}
+        if not (values := {own for own in known if file_key(own) == file_key(value)}):
+            raise InputError(
+                f"--only: no {field} is {value!r}. Use: {', '.join(sorted(known)):.400}"
+            )
+        wanted[field] |= values
+    if not (kept := [c for c in cases if all(c.group(f) in own for f, own in wanted.items())]):
+        raise InputError("no case meets every --only.")
+    return kept
+
+
+def _unusable_names(cases: Sequence[Case], path: Path) -> Iterator[str]:
+    seen = set()
+    for case in cases:
+        if any(not part or part.startswith(".") for part in case.id.split("/")):
+            yield f"{path}: {case.id!r:.200} cannot name a file inside an output folder."
+        elif file_key(case.id) in seen:
+            yield f"{path}: two cases are named {case.id!r:.200}. Give each its own name."
+        seen.add(file_key(case.id))
+
+
+def _field(name: str, cases: Sequence[Case], flag: str) -> str:
+    known = dict.fromkeys(["subject", *(field for case in cases for field in case.groups)])
+    if plain_name(name) not in known:
+        raise InputError(f"{flag}: the cases have no {name!r}. They have: {', '.join(known)}.")
+    return plain_name(name)
+
+
+def group_cases(suite: Suite, cases: Sequence[Case], by: Sequence[str] = ()) -> Groups:
+    """The suite's own breakdowns, then those in `by`."""
+    asked = ["+".join(_field(name, cases, "--by") for name in word.split("+")) for word in by]
+    own = suite.breakdowns or _telling_fields(cases)
+    found: Groups = {}
+    for fields in (word.split("+") for word in [*own, *asked]):
+        groups = defaultdict(list)
+        for place, case in enumerate(cases):
+            if all(values := [case.group(field) or "" for field in fields]):
+                groups[CROSS.join(values)].append(place)
+        if groups:
+            found[CROSS.join(fields)] = dict(sorted(groups.items(), key=_in_order))
+    return found
+
+
+def _in_order(group: tuple[str, object]) -> tuple[int, str]:
+    return TIERS.get(group[0].partition(CROSS)[0], len(TIERS)), group[0]
+
+
+def _telling_fields(cases: Sequence[Case]) -> list[str]:
+    fields = dict.fromkeys([*(field for case in cases for field in case.groups), "subject"])
+    few = [f for f in fields if 1 < len({case.group(f) for case in cases}) <= _MOST_GROUPS]
+    return few + ["difficulty+scenario"] * ({"difficulty", "scenario"} <= set(few))
+
+
+def count_subjects(cases: Sequence[Case]) -> int:
+    return len({case.subject for case in cases})
+
+
+def count_table(cases: Sequence[Case], groups: Groups) -> Table:
+    rows = [
+        [field, value, count_subjects([cases[place] for place in places]), len(places)]
+        for field, values in groups.items()
+        for value, places in values.items()
+    ]
+    whole = ["all", "", count_subjects(cases), len(cases)]
+    return Table(["Field", "Group", "Subjects", "Cases"], [whole, *rows])  # type: ignore[list-item]
+
+
+def output_name(suite: Suite, case: Case, sample: object = 0) -> Path:
+    numbered = "{sample}" in suite.output_name or str(sample) == "0"
+    name = case.id if numbered else f"{case.id}_{sample}"
+    return Path(suite.folder, suite.output_name.format(case=name, sample=sample))
+
+
+def write_cases(path: Path, suite: Suite, cases: Sequence[Case], samples: int) -> None:
+    """A line for each image that is to be generated. It replaces no file but such a list."""
+    check_outputs([path])
+    if path.suffix.lower() != ".jsonl":
+        raise InputError(f"--cases writes JSON Lines. Name the file {path.stem}.jsonl.")
+    if path.exists() and not re.match(_OUR_LINE, next(read_lines(path), "")):
+        raise InputError(f"{path} holds something else. Choose another file for --cases.")
+
+    def row(case: Case, sample: int) -> dict[str, Any]:
+        references = list(map(str, case.references))
+        own = {
+            "id": case.id,
+            "sample": sample,
+            "subject": case.subject,
+            "reference": references[0] if references else None,
+            "references": references,
+            "prompt": case.prompt,
+            "output": output_name(suite, case, sample).as_posix(),
+        }
+        return own | {field: value for field, value in case.groups.items() if field not in own}
+
+    write_lines(path, (to_lines(row(case, n) for n in range(samples)) for case in cases))

@@ -1,0 +1,8 @@
+"""A module a suite."""
+
+from . import custom, dreambench, dreambench_plus, dsh, lithe, osbench, prism
+
+SUITES = {
+    module.SUITE.name: module.SUITE
+    for module in (dsh, dreambench, dreambench_plus, osbench, prism, lithe, custom)
+}

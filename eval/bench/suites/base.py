@@ -1,0 +1,151 @@
+"""What a suite is made of: its cases, what is asked about each, and its metrics."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import NamedTuple
+
+from sics.errors import InputError
+from sics.records import Open, Row, Verdict
+from sics.rubric import Rubric
+from sics.statistics import Values
+
+
+class Encoder(Enum):
+    """A model that a metric needs besides the judge."""
+
+    DINO = "DINO"
+    CLIP_I = "CLIP-I"
+    CLIP_T = "CLIP-T"
+    HPS = "HPS"
+
+
+class Ask(NamedTuple):
+    of: Rubric | Encoder
+    references: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    id: str
+    """Also the name of its outputs, without a sample's number and the extension."""
+    subject: str
+    """Cases of one subject are resampled together."""
+    references: tuple[Path, ...]
+    prompt: str | None
+    asks: Mapping[str, Ask]
+    groups: Mapping[str, str] = field(default_factory=dict)
+
+    def group(self, name: str) -> str | None:
+        return self.subject if name == "subject" else self.groups.get(name)
+
+
+@dataclass(frozen=True)
+class Metric:
+    title: str
+    about: str
+    top: float = field(default=1, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Answered(Metric):
+    """Read from the verdict on one of an image's asks. A panel's readings are averaged."""
+
+    ask: str
+    read: Callable[[Verdict], float | None]
+
+
+@dataclass(frozen=True)
+class Combined(Metric):
+    """A formula of other metrics: of each image's values, or else of their means."""
+
+    parts: tuple[str, ...]
+    formula: Callable[..., Values]
+    per_image: bool = False
+
+
+def scaled(factor: float = 1) -> Callable[[Verdict], float | None]:
+    return lambda verdict: None if verdict.score is None else verdict.score * factor
+
+
+@dataclass(frozen=True)
+class Source:
+    """The suite's data, as the user names it."""
+
+    path: Path
+    scratch: Path
+    """Where references go that the data holds inside a file."""
+    language: str = "en"
+    rubric: str | None = None
+
+
+class Released(NamedTuple):
+    """An image's published verdicts, by judge."""
+
+    model: str
+    case: str
+    sample: str
+    verdicts: dict[str, Verdict]
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    title: str
+    about: str
+    read: Callable[[Source], list[Case]]
+    metrics: Mapping[str, Answered | Combined]
+    """Each after those that it is made of."""
+    ranked_by: Sequence[str]
+    """The first of these that is computed."""
+    breakdowns: Sequence[str] | None = None
+    """Fields, or two joined by `+`. By default, every field with a few values."""
+    by_default: Sequence[str] | None = None
+    """The metrics that are computed unless others are named. By default, all."""
+    mean_of: str | None = None
+    """A field whose groups weigh the same in every mean, whatever their sizes."""
+    folder: str = ""
+    """The one inside a model's output folder that holds the images."""
+    output_name: str = "{case}_{sample}.png"
+    released: Callable[[Source], list[Released]] | None = None
+
+    def asks_behind(self, metric: str) -> set[str]:
+        if isinstance(found := self.metrics[metric], Answered):
+            return {found.ask}
+        return set().union(*map(self.asks_behind, found.parts))
+
+
+class Line(Row, Open):
+    """A row of a suite's file, which need not have an id."""
+
+    id: str = ""
+
+
+def find_file(path: Path, *names: str) -> Path:
+    """The file itself, or the first of these that the folder has."""
+    for file in [path, *(path / name for name in names)]:
+        if file.is_file():
+            return file
+    raise wrong_layout(path, names[0])
+
+
+def wrong_layout(folder: Path, expected: str) -> InputError:
+    if not folder.exists():
+        return InputError(f"{folder} does not exist.")
+    found = next((path for path in folder.rglob("[!.]*") if path.is_file()), "no file")
+    return InputError(f"expected {folder / expected}, and found {found}. Check --data.")
+
+
+def inside(folder: Path, name: str, place: str) -> Path:
+    """The file that a manifest names. Its images go to a judge, so it may name no other file."""
+    try:
+        path = (folder / name.strip().replace("\\", "/")).resolve()
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(f"{place}: {name!r:.200} is not a usable path ({error}).") from error
+    if not path.is_relative_to(folder.resolve()):
+        raise InputError(
+            f"{place}: {name!r:.200} leads outside {folder.resolve()}, by its path or by a link. "
+            "Copy the image into that folder."
+        )
+    return path

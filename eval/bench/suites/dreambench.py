@@ -1,0 +1,58 @@
+"""DreamBench: DreamBooth's subjects, with one list of prompts for objects and one for animals."""
+
+import re
+
+from sics.errors import InputError
+from sics.photos import images_in
+from sics.reading import read_text
+from sics.rubric import load_rubric
+
+from .base import Answered, Ask, Case, Encoder, Source, Suite, find_file, scaled
+
+_LISTS = "prompts_and_classes.txt"
+_LIVE = ("cat", "dog")
+_CLASS = re.compile(r"^\s*([\w-]+)\s*,\s*(\w[\w -]*?)\s*$", re.MULTILINE)
+_PROMPT = re.compile(r"""^\s*['"](.*\{1\}.*)['"]\.format""", re.MULTILINE)
+
+
+def _read(source: Source) -> list[Case]:
+    file = find_file(source.path, _LISTS, f"dataset/{_LISTS}")
+    head, *lists = read_text(file).split("prompt_list")
+    classes = {name: kind for name, kind in _CLASS.findall(head) if name != "subject_name"}
+    prompts = dict(zip(("object", "live"), map(_PROMPT.findall, lists), strict=False))
+    if not (classes and len(lists) == 2 and all(prompts.values())):
+        raise InputError(f"{file} lacks DreamBooth's lines of `subject,class` or its two lists.")
+    rubric, cases = load_rubric(), []
+    for subject, name in classes.items():
+        photos, kind = (
+            tuple(images_in(file.parent / subject)),
+            "live" if name in _LIVE else "object",
+        )
+        asks = {
+            "sics": Ask(rubric, photos[:1]),
+            "dino": Ask(Encoder.DINO, photos),
+            "clip_i": Ask(Encoder.CLIP_I, photos),
+            "clip_t": Ask(Encoder.CLIP_T),
+        }
+        for index, template in enumerate(prompts[kind]):
+            text = template.replace("{1}", name)
+            groups = {"kind": kind, "class": name, "template": text.replace("{0}", "[V]")}
+            prompt = re.sub(r"\{0\} ?", "", text)
+            cases.append(Case(f"{subject}/{index}", subject, photos, prompt, asks, groups))
+    return cases
+
+
+SUITE = Suite(
+    "dreambench",
+    "DreamBench",
+    "DINO, CLIP-I and CLIP-T, with SICS beside them",
+    _read,
+    {
+        "sics": Answered("SICS", "The judge's score for the first photo, / 5", "sics", scaled(0.2)),
+        "dino": Answered("DINO", "Mean cosine with the subject's photos", "dino", scaled()),
+        "clip_i": Answered("CLIP-I", "Mean cosine with the subject's photos", "clip_i", scaled()),
+        "clip_t": Answered("CLIP-T", "Cosine with the prompt", "clip_t", scaled()),
+    },
+    ranked_by=("sics", "dino", "clip_i", "clip_t"),
+    breakdowns=("kind", "class", "subject"),
+)

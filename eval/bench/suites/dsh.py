@@ -1,0 +1,102 @@
+"""DSH-Bench: subjects by difficulty and category, each in six scenarios."""
+
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from pydantic import BaseModel, Field, RootModel
+
+from sics.reading import read_json
+from sics.records import Name
+from sics.rubric import Rubric, load_rubric
+from sics.statistics import Values
+
+from .base import Answered, Ask, Case, Combined, Encoder, Source, Suite, find_file, inside, scaled
+
+MANIFEST = "DSH-Bench_image_info.json"
+WEIGHTS = (1.5, 1.5, 1.0)
+_UPSTREAM_IMAGES = "DSH-bench_data"
+
+
+class _Image(BaseModel):
+    image_path: Name
+
+
+class _Prompt(BaseModel):
+    prompt: Name
+    prompt_scenario: Name
+
+
+class _Metadata(BaseModel):
+    difficulty: Name = Field(alias="subject_difficulty_level")
+    cate1: Name
+    cate2: Name
+    cate3: Name
+
+
+class _Subject(BaseModel):
+    ref_image: _Image
+    prompt: list[_Prompt]
+    metadata: _Metadata
+
+
+class _Manifest(RootModel[dict[str, _Subject]]):
+    pass
+
+
+def s_h(sp: Values, pf: Values, iq: Values, weights: Sequence[float] = WEIGHTS) -> Values:
+    """The paper's numerator is 3, not the sum of the weights. A part of 0 or less gives 0."""
+    with np.errstate(divide="ignore"):
+        return np.asarray(3 / np.dot(weights, 1 / np.maximum([sp, pf, iq], 0.0)))
+
+
+def asks(rubric: Rubric, references: tuple[Path, ...]) -> dict[str, Ask]:
+    return {"sp": Ask(rubric, references), "pf": Ask(Encoder.CLIP_T), "iq": Ask(Encoder.HPS)}
+
+
+def metrics(scale: tuple[int, int]) -> dict[str, Answered | Combined]:
+    def share(score: float | None) -> float | None:
+        return None if score is None else (score - scale[0]) / (scale[1] - scale[0])
+
+    about = "Subject preservation: the judge's {} score, as a share of its scale"
+    return {
+        "sp": Answered("SP", about.format("expected"), "sp", lambda v: share(v.score)),
+        "sp_level": Answered("SP, integer", about.format("whole"), "sp", lambda v: share(v.level)),
+        "pf": Answered("PF", "Prompt following: CLIP-T", "pf", scaled()),
+        "iq": Answered("IQ", "Image quality: HPS", "iq", scaled()),
+        "s_h": Combined("S_h", "3 / (1.5/SP + 1.5/PF + 1/IQ)", ("sp", "pf", "iq"), s_h),
+    }
+
+
+def _read(source: Source) -> list[Case]:
+    manifest = find_file(source.path, MANIFEST, f"data/{MANIFEST}")
+    folder, rubric, cases = manifest.parent, load_rubric(), []
+    if (folder.resolve().parent / _UPSTREAM_IMAGES).is_dir() and not (folder / "images").exists():
+        folder = folder.resolve().parent / _UPSTREAM_IMAGES
+    for key, subject in read_json(manifest, _Manifest).root.items():
+        name = subject.ref_image.image_path.replace("\\", "/")
+        references = (inside(folder, name, f"{manifest}, {key!r:.100}"),)
+        stem, asked = PurePosixPath(name).stem, asks(rubric, references)
+        for index, prompt in enumerate(subject.prompt):
+            groups = {"scenario": prompt.prompt_scenario, **subject.metadata.model_dump()}
+            cases.append(Case(f"{stem}/{index}", stem, references, prompt.prompt, asked, groups))
+    return cases
+
+
+SUITE = Suite(
+    "dsh",
+    "DSH-Bench",
+    "subject, prompt and quality, by difficulty, scenario and category",
+    _read,
+    metrics((0, 5)),
+    ranked_by=("s_h", "sp", "pf", "iq"),
+    breakdowns=(
+        "difficulty",
+        "scenario",
+        "difficulty+scenario",
+        "cate1",
+        "cate2",
+        "cate3",
+        "cate1+cate3",
+    ),
+)

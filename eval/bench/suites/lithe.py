@@ -1,0 +1,142 @@
+"""LITHE: a panel of judges, each scoring several dimensions from 1 to 5."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal
+
+from sics.cells import as_number, plain_name
+from sics.errors import InputError, PairError, refuse
+from sics.photos import walk_images
+from sics.reading import read_rows
+from sics.records import Name, Record, Text, Verdict
+from sics.rubric import Rubric, load_rubric
+
+from .base import Answered, Ask, Case, Line, Released, Source, Suite, inside, scaled, wrong_layout
+
+_ASK = "panel"
+_DIMENSIONS = {
+    "SI": "Subject identity",
+    "TF": "Target fidelity",
+    "PF": "Prompt following",
+    "VQ": "Visual quality",
+    "SBD": "Subject-background disentanglement",
+    "CN": "Class naturalness",
+}
+_SHORT = {plain_name(word): short for short, long in _DIMENSIONS.items() for word in (short, long)}
+_FIELDS = ("benchmark", "rubric", "prompt_set", "group")
+
+
+class _Judgement(Record):
+    scores: dict[str, Any] | None = None
+    description: Text = None
+    reason: Text = None
+    followup_fields: list[str] | None = None
+
+
+class _Row(Line):
+    concept_id: Name
+    prompt_idx: Name
+    prompt: Text = None
+    benchmark: Text = None
+    prompt_set: Text = None
+    group: Text = None
+    rubric: Literal["identity", "sc40", "identity_legacy_si_pf_vq"] = "identity"
+    method: Text = None
+    seed: Text = None
+    judges: dict[str, _Judgement | None] | None = None
+
+    @property
+    def case(self) -> str:
+        legacy = "legacy" * (self.rubric == "identity_legacy_si_pf_vq")
+        parts = (legacy, self.benchmark, self.concept_id, self.prompt_set, self.prompt_idx)
+        return "/".join(filter(None, parts))
+
+
+def _rows(path: Path) -> list[_Row]:
+    if not (files := [path] if path.is_file() else sorted(path.rglob("[!.]*.jsonl"))):
+        raise wrong_layout(path, "ROWS.jsonl")
+    return [row for file in files for row in read_rows(file, _Row)]
+
+
+@cache
+def _rubric(name: str) -> Rubric:
+    return load_rubric(f"lithe-{name.replace('identity_legacy_si_pf_vq', 'legacy')}")
+
+
+def _read(source: Source) -> list[Case]:
+    folder = source.path.parent if source.path.is_file() else source.path
+    cases: dict[str, Case] = {}
+    for row in _rows(source.path):
+        if row.case not in cases:
+            own = inside(folder, f"references/{row.concept_id}", row.origin)
+            photos = list(walk_images(own)) or [own / "00.jpg"]
+            references = tuple(photos[: 2 if row.rubric == "sc40" else 1])
+            groups = {name: value for name in _FIELDS if (value := getattr(row, name))}
+            asks = {_ASK: Ask(_rubric(row.rubric), references)}
+            cases[row.case] = Case(row.case, row.concept_id, references, row.prompt, asks, groups)
+        elif cases[row.case].groups["rubric"] != row.rubric:
+            raise InputError(f"{row.origin}: an earlier row has {row.case} under another rubric.")
+    return list(cases.values())
+
+
+def _released(source: Source) -> list[Released]:
+    found, problems = [], []
+    origins: dict[object, str] = {}
+    for row in _rows(source.path):
+        if not row.method or row.judges is None:
+            problems.append(f'{row.origin}: no "method" or no "judges". To judge, add --outputs.')
+        elif (
+            first := origins.setdefault((row.method, row.case, row.seed), row.origin)
+        ) != row.origin:
+            problems.append(f"{row.origin}: the same method, case and seed as {first}. Keep one.")
+        else:
+            verdicts = {n: _verdict(j, _rubric(row.rubric)) for n, j in row.judges.items() if j}
+            found.append(Released(row.method, row.case, row.seed or "0", verdicts))
+    refuse(problems)
+    return found
+
+
+def _verdict(judgement: _Judgement, rubric: Rubric) -> Verdict:
+    given = {_SHORT.get(plain_name(k)): value for k, value in (judgement.scores or {}).items()}
+    scores = {}
+    for name in rubric.dimensions:
+        try:
+            score = as_number(given.get(name))
+        except PairError:
+            score = None
+        if score is None or not rubric.scale[0] <= score <= rubric.scale[1]:
+            return Verdict(score=None, error=f"the row has no {name} from 1 to 5")
+        scores[name] = score
+    return Verdict(
+        score=fmean(scores.values()),
+        dimensions=scores,
+        explanation=judgement.reason or judgement.description,
+        method="released",
+        followup_fields=judgement.followup_fields,
+    )
+
+
+def _dimension(name: str) -> Callable[[Verdict], float | None]:
+    return lambda verdict: (verdict.dimensions or {}).get(name)
+
+
+SUITE = Suite(
+    "lithe",
+    "LITHE",
+    "a panel of judges on several dimensions, or its released rows with no judge",
+    _read,
+    {
+        **{
+            short.lower(): Answered(short, f"{long}, from 1 to 5", _ASK, _dimension(short), top=5)
+            for short, long in _DIMENSIONS.items()
+        },
+        "llm_avg": Answered(
+            "LLM avg", "The mean over judges of each one's mean", _ASK, scaled(), top=5
+        ),
+    },
+    ranked_by=("llm_avg",),
+    breakdowns=_FIELDS,
+    released=_released,
+)

@@ -1,0 +1,110 @@
+"""OSBench: generation and manipulation, with one subject or several."""
+
+import hashlib
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+from pydantic import ValidationError
+
+from sics.errors import InputError, describe
+from sics.extras import require
+from sics.files import staged
+from sics.records import Name, Record
+from sics.rubric import load_rubric
+from sics.statistics import Values
+
+from .base import Answered, Ask, Case, Combined, Source, Suite, find_file, inside, scaled
+
+_GENERATION = {"adherence": "Prompt adherence", "identity": "Identity fidelity"}
+_MANIPULATION = {"manipulation": "Manipulation fidelity", "background": "Background consistency"}
+
+
+class _Row(Record):
+    key: Name
+    task_type: Name
+    instruction: Name
+    instruction_language: Name = "en"
+    input_images: list[dict[str, Any]]
+
+
+def _rows(folder: Path) -> Iterator[_Row]:
+    require("data")
+    import datasets
+
+    try:
+        found = datasets.load_from_disk(str(folder))
+        for part in found.values() if isinstance(found, dict) else [found]:
+            for batch in part.with_format("arrow").iter(8):
+                yield from map(_Row.model_validate, batch.to_pylist())
+    except ValidationError as error:
+        raise InputError(f"{folder}: {describe(error)}") from error
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"{folder} cannot be loaded as a dataset: {error!s:.300}") from error
+
+
+def _as_file(image: dict[str, Any], folder: Path, scratch: Path) -> Path:
+    if not (content := image.get("bytes")):
+        return inside(folder, str(image.get("path")), str(folder))
+    try:
+        kind = str(Image.open(io.BytesIO(content)).format).lower()
+    except (UnidentifiedImageError, Image.DecompressionBombError):
+        kind = "broken"
+    path = scratch.absolute() / f"{hashlib.sha256(content).hexdigest()[:16]}.{kind}"
+    if not path.exists():
+        with staged(scratch) as partial:
+            (partial / path.name).write_bytes(content)
+    return path
+
+
+def _read(source: Source) -> list[Case]:
+    folder = find_file(source.path, "state.json", "dataset_dict.json").parent
+    rubrics = {name: load_rubric(f"osbench-{name}") for name in _GENERATION | _MANIPULATION}
+    cases = []
+    for row in _rows(folder):
+        if row.instruction_language == source.language:
+            name, edits = f"{row.task_type}/{row.key}", "manipulation" in row.task_type
+            inputs = tuple(_as_file(image, folder, source.scratch) for image in row.input_images)
+            asks = {n: Ask(rubrics[n], inputs) for n in (_MANIPULATION if edits else _GENERATION)}
+            groups = {
+                "task_type": row.task_type,
+                "task": "manipulation" if edits else "generation",
+                "subjects": "single" if "single" in row.task_type else "several",
+            }
+            cases.append(Case(name, name, inputs, row.instruction, asks, groups))
+    return cases
+
+
+def _overall(adherence: Values, identity: Values, edit: Values, background: Values) -> Values:
+    """An image has one pair of scores. The other pair is NaN, which `fmax` passes over."""
+    return np.asarray(np.sqrt(np.fmax(adherence * identity, edit * background)))
+
+
+SUITE = Suite(
+    "osbench",
+    "OSBench",
+    "generation and manipulation, with several references",
+    _read,
+    {
+        **{
+            name: Answered(name.capitalize(), f"{about}, from 0 to 10", name, scaled(), top=10)
+            for name, about in (_GENERATION | _MANIPULATION).items()
+        },
+        "overall": Combined(
+            "Overall",
+            "The geometric mean of a case's two scores. Task types weigh the same",
+            (*_GENERATION, *_MANIPULATION),
+            _overall,
+            per_image=True,
+            top=10,
+        ),
+    },
+    ranked_by=("overall", "identity", "adherence", "manipulation", "background"),
+    breakdowns=("task_type", "task", "subjects"),
+    mean_of="task_type",
+    folder="fullset",
+    output_name="{case}.png",
+)

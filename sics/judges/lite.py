@@ -1,0 +1,83 @@
+"""The lite student as a judge."""
+
+import threading
+
+import torch
+from PIL.Image import Image
+
+from sics.images import fingerprint
+from sics.judges.base import Images, Judge, Outcome
+from sics.lite.folder import HEAD_FILE, LiteSource
+from sics.lite.head import Weights
+from sics.lite.matching import cosines, measure
+from sics.lite.picture import draw
+from sics.lite.views import View, Viewer
+from sics.messages import check_references
+from sics.pages import picture_url
+from sics.recent import Recent
+from sics.records import Verdict
+from sics.rubric import Rubric
+from sics.vlm.loading import loading
+
+IMAGES_A_PASS = 8
+_VIEWS_KEPT = 256
+
+
+class LiteJudge(Judge):
+    """With several references, their probabilities are averaged."""
+
+    trained_for: Rubric
+
+    def __init__(self, source: LiteSource, device: str | None = None) -> None:
+        self.name, self.identity = source.name, source.identity
+        self.trained_for, self.max_pixels = source.info.rubric, source.info.max_pixels
+        with loading(source.folder):
+            self._weights = Weights.load(source.folder / HEAD_FILE)
+        self._viewer = Viewer(source.encoder, source.finder, device)
+        self._views: Recent[View] = Recent(_VIEWS_KEPT)
+        self._lock = threading.Lock()
+
+    def _check_references(self, count: int) -> None:
+        check_references(self.trained_for, count)
+
+    def _judge(self, pairs: list[Images], explain: bool) -> list[Outcome]:
+        keys = [list(map(fingerprint, images)) for images in pairs]
+        images = {
+            k: image
+            for own, pair in zip(keys, pairs, strict=True)
+            for k, image in zip(own, pair, strict=True)
+        }
+        with self._lock:
+            views = self._view(images)
+        return [
+            self._compare(pair, [views[key] for key in own], explain)
+            for own, pair in zip(keys, pairs, strict=True)
+        ]
+
+    def _view(self, images: dict[str, Image]) -> dict[str, View]:
+        views = {key: view for key in images if (view := self._views.get(key))}
+        new = [key for key in images if key not in views]
+        for start in range(0, len(new), IMAGES_A_PASS):
+            keys = new[start : start + IMAGES_A_PASS]
+            for key, view in zip(keys, self._viewer([images[key] for key in keys]), strict=True):
+                views[key] = self._views.put(key, view)
+        return views
+
+    def _compare(self, images: Images, views: list[View], explain: bool) -> Verdict:
+        *references, generated = views
+        head, levels = self._weights.head, self.trained_for.levels
+        alike = [cosines(view, generated, self._weights.whitening) for view in references]
+        measures = [
+            measure(view, generated, own) for view, own in zip(references, alike, strict=True)
+        ]
+        odds = head(torch.stack(measures)).mean(0)
+        verdict = Verdict(
+            score=float(odds @ torch.tensor(levels, dtype=odds.dtype)),
+            level=levels[int(odds.argmax())],
+            probabilities=odds.tolist(),
+            method="ordinal",
+        )
+        if explain:
+            shown = draw((images[0], images[-1]), (references[0], generated), alike[0], head)
+            verdict.picture = picture_url(shown)
+        return verdict

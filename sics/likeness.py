@@ -1,0 +1,78 @@
+"""Finds copies among images, resized, recompressed or mirrored, without comparing all pairs."""
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import fft, sparse
+
+SIDE = 16
+
+_HASH_SIDE = 8
+_SORTINGS = 24
+_MAX_BITS_APART = 12
+_NEIGHBOURS = 4
+_MIN_CORRELATION = 0.98
+_MAX_TINT = 6
+_AT_ONCE = 8192
+
+Thumbnails = NDArray[np.uint8]
+
+
+def thumbnail(image: Image.Image) -> Thumbnails:
+    return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+
+
+def group_copies(thumbnails: Thumbnails) -> NDArray[np.int32]:
+    """A number for each thumbnail, which its copies share.
+
+    Only those are compared that lie close together when sorted by their perceptual hashes, with
+    the bits shuffled. Copies differ in few bits, so some order nearly always brings them together.
+    """
+    count = len(thumbnails)
+    chunks = np.array_split(thumbnails, count // _AT_ONCE + 1)
+    # The mirror images follow the originals.
+    bits = np.concatenate([_hash(chunk[:, :, ::step]) for step in (1, -1) for chunk in chunks])
+    random, found = np.random.default_rng(0), []
+    for _ in range(_SORTINGS):
+        keys = bits[:, random.permutation(bits.shape[1])] @ (1 << np.arange(bits.shape[1])[::-1])
+        order = np.argsort(keys)
+        keys = keys[order]
+        for gap in range(1, _NEIGHBOURS + 1):
+            close = np.bitwise_count(keys[gap:] ^ keys[:-gap]) <= _MAX_BITS_APART
+            first, second = np.sort([order[gap:][close], order[:-gap][close]], axis=0)
+            found.append((first * 2 * count + second)[first < count])
+    candidates = np.sort(np.concatenate(found))
+    candidates = candidates[np.diff(candidates, prepend=-1) > 0]  # np.unique is far slower
+    links = []
+    for chunk in np.array_split(candidates, len(candidates) // _AT_ONCE + 1):
+        first, second = np.divmod(chunk, 2 * count)
+        others = thumbnails[second % count]
+        others[second >= count] = others[second >= count, :, ::-1]
+        links.append(np.stack([first, second % count])[:, alike(thumbnails[first], others)])
+    first, second = np.concatenate(links, axis=1)
+    graph = sparse.coo_array((np.ones(len(first)), (first, second)), shape=(count, count))
+    groups: NDArray[np.int32] = sparse.csgraph.connected_components(graph, directed=False)[1]
+    return groups
+
+
+def _hash(thumbnails: Thumbnails) -> NDArray[np.bool_]:
+    """The signs of the lowest frequencies."""
+    waves = fft.dctn(_grey(thumbnails), axes=(1, 2))
+    signs: NDArray[np.bool_] = waves[:, :_HASH_SIDE, :_HASH_SIDE] > 0
+    return signs.reshape(len(signs), _HASH_SIDE**2)[:, 1:]
+
+
+def alike(first: Thumbnails, second: Thumbnails) -> NDArray[np.bool_]:
+    """The same light and shade, and in no part another colour: a recoloured subject is no copy."""
+    a, b = (_grey(x).reshape(len(x), SIDE**2) for x in (first, second))
+    a, b = (x - x.mean(1, keepdims=True) for x in (a, b))
+    strength = np.sqrt((a * a).sum(1) * (b * b).sum(1))
+    same: NDArray[np.bool_] = (a * b).sum(1) > _MIN_CORRELATION * strength
+    change = first[same].astype(np.float32) - second[same]
+    tinted = np.abs(change - change.mean(-1, keepdims=True)).max(-1) > _MAX_TINT
+    same[same] = tinted.mean((1, 2)) <= 0.02
+    return same
+
+
+def _grey(thumbnails: Thumbnails) -> NDArray[np.float32]:
+    return np.asarray(thumbnails @ np.ones(3, np.float32), np.float32)

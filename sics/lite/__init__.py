@@ -1,0 +1,1 @@
+"""The lite student: an ordinal head on how well two frozen encoders match the subject."""

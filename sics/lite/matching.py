@@ -1,0 +1,105 @@
+"""Matches two views' patches, and measures how alike they are in detail, colour and shape."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch.nn.functional import normalize
+
+from sics.lite.views import View
+
+MEASURES = (
+    "found",
+    "best parts",
+    "worst parts",
+    "nothing new",
+    "hue",
+    "hue, backwards",
+    "cast",
+    "lightness",
+    "shading",
+    "texture",
+    "layout",
+)
+_PART = 0.3
+_SHARPNESS = 30
+_FLOOR = 0.1
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """Shrinks the directions in which all patches vary most. They would drown what is particular."""
+
+    centre: torch.Tensor
+    directions: torch.Tensor
+    """A column each, whose squared length is the share that is taken out."""
+
+    @classmethod
+    def fit(cls, sums: torch.Tensor, count: int) -> Self:
+        """From the sum of some views' `spread`."""
+        centre = sums[-1, :-1] / sums[-1, -1]
+        variances, axes = torch.linalg.eigh(sums[:-1, :-1] / sums[-1, -1] - centre.outer(centre))
+        variances = variances.flip(0).clamp(min=0) + _FLOOR * variances.mean().clamp(min=1e-9)
+        count = min(count, len(variances) - 1)
+        taken = 1 - (variances[count] / variances[:count]).sqrt()
+        return cls(centre.float(), (axes.flip(1)[:, :count] * taken.sqrt()).half().float())
+
+    def __call__(self, view: View) -> torch.Tensor:
+        patches = view.patches.float() - self.centre
+        return normalize(patches - patches @ self.directions @ self.directions.T, dim=-1)
+
+
+def spread(view: View) -> torch.Tensor:
+    """The sums of its patches' products, of the patches and of 1, which add up over views."""
+    rows = torch.nn.functional.pad(view.patches.float(), (0, 1), value=1)
+    return (rows.T @ rows).double()
+
+
+def cosines(reference: View, generated: View, whitening: Whitening) -> torch.Tensor:
+    """A row for each patch of the reference."""
+    return whitening(reference) @ whitening(generated).T
+
+
+def measure(reference: View, generated: View, alike: torch.Tensor) -> torch.Tensor:
+    """The `MEASURES`, from the views' `cosines`. More is more alike in each."""
+    weights, best = reference.weights, alike.max(1).values
+    # Each patch is held against a blend of those that match it best.
+    forwards, backwards = (_SHARPNESS * alike).softmax(1), (_SHARPNESS * alike.T).softmax(1)
+    own, other = reference.colours.mean(1), generated.colours.mean(1)
+    change, lightness = own - forwards @ other, own[:, 0] - forwards @ other[:, 0]
+    return torch.stack(
+        [
+            weights @ best,
+            _lowest(-best, weights).neg(),
+            _lowest(best, weights),
+            generated.weights @ alike.max(0).values,
+            -weights @ change[:, 1:].norm(dim=-1),
+            -generated.weights @ (other - backwards @ own)[:, 1:].norm(dim=-1),
+            -(weights @ change[:, 1:]).norm(),
+            -weights @ lightness.abs(),
+            -weights @ (lightness - weights @ lightness).abs(),
+            -weights @ (_roughness(reference) - forwards @ _roughness(generated)).abs(),
+            -_warp(reference, forwards),
+        ]
+    )
+
+
+def _lowest(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """The mean of the lowest values that make up a part of the subject."""
+    values, order = values.sort()
+    return values @ weights[order].cumsum(0).clamp(max=_PART).diff(prepend=torch.zeros(1)) / _PART
+
+
+def _roughness(view: View) -> torch.Tensor:
+    return (view.colours[..., 0].std(1) + 0.01).log()
+
+
+def _warp(reference: View, matches: torch.Tensor) -> torch.Tensor:
+    """How far the matches lie from where one stretch, turn or mirroring would put them."""
+    steps = torch.linspace(0, 1, reference.side)
+    places = torch.cartesian_prod(steps, steps)
+    given, found = torch.nn.functional.pad(places, (0, 1), value=1), matches @ places
+    root = reference.weights.sqrt()[:, None]
+    fitted = given @ torch.linalg.lstsq(given * root, found * root).solution
+    distance: torch.Tensor = reference.weights @ (fitted - found).norm(dim=-1)
+    return distance

@@ -1,0 +1,36 @@
+"""The images in a user's folder."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from sics.errors import InputError
+
+SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif"}
+
+
+def walk_images(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """At any depth, in order, without hidden files such as those that macOS adds."""
+    if (real := folder.resolve()) in _above:  # a link that leads back
+        return
+    for path in sorted(folder.glob("[!.]*")):
+        if path.is_dir():
+            yield from walk_images(path, _above | {real})
+        elif path.suffix.lower() in SUFFIXES:
+            yield path
+
+
+def images_in(folder: Path) -> list[Path]:
+    if not (found := list(walk_images(folder.resolve()))):
+        raise InputError(f"{folder} is not a folder with images.")
+    return found
+
+
+def photos_by_subject(folder: Path) -> dict[str, list[Path]]:
+    """A subject is a folder of photos, or one photo that lies in `folder` itself."""
+    found: dict[str, list[Path]] = {}
+    for path in images_in(folder):
+        subject = path.stem if path.parent == folder.resolve() else path.parent.name
+        if (photos := found.setdefault(subject, [])) and photos[0].parent != path.parent:
+            raise InputError(f"{photos[0]} and {path} are both named {subject}. Rename one.")
+        photos.append(path)
+    return found

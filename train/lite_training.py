@@ -1,0 +1,68 @@
+"""From a folder of examples to a lite judge's folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sics.config import read_config
+from sics.errors import InputError
+from sics.extras import require
+from sics.files import check_outputs, digest, staged
+from sics.folder import JUDGE_FILE
+from sics.hub import fetch_model
+from sics.lite.folder import HEAD_FILE, LITE, LiteInfo, Student, read_lite_info
+from sics.progress import log
+
+from .cards import write_card
+from .examples import check_lite_fit, read_training_data
+from .ranks import Ranks
+
+
+def load_student(changes: Mapping[str, Any] | None = None) -> Student:
+    return read_config(LITE, Student, changes or {})
+
+
+def train_lite(student: Student, *, overwrite: bool = False) -> Path:
+    """Returns `output_dir`. It cross-validates, so it learns from the validation examples too."""
+    if student.data is None or (out := student.output_dir) is None:
+        raise InputError("give data=DIR (from `sics data build`) and output_dir=DIR.")
+    require("local")
+    check_outputs([out / JUDGE_FILE])
+    from .lite_fit import LiteFit
+    from .lite_views import ViewStore
+
+    data = read_training_data(student.data, Ranks())
+    check_lite_fit(data.items)
+    encoder, finder = fetch_model(student.encoder), fetch_model(student.finder)
+    settings = student.model_dump(include={"directions", "folds", "seed"})
+    given = digest(data.digest(data.items), encoder.identity, finder.identity, settings)
+    earlier = read_lite_info(out)
+    if earlier and earlier.digest == given and (out / HEAD_FILE).exists() and not overwrite:
+        log.info(f"{out} is already trained, on this data and with these settings.")
+        return out
+    if any(out.glob("[!.]*")) and not (earlier and overwrite):
+        remedy = ", or add --overwrite to replace that lite judge" if earlier else ""
+        raise InputError(f"{out} is not empty. Choose another output_dir{remedy}.")
+
+    views = ViewStore(encoder, finder)
+    views.fill({key: path for path, key in data.prints.items()})
+    fit = LiteFit(data.items, data, views, student)
+    info = LiteInfo(
+        rubric=data.info.rubric,
+        base_model=encoder.name,
+        base_revision=encoder.revision,
+        finder_model=finder.name,
+        finder_revision=finder.revision,
+        label_sources=data.info.label_sources,
+        fingerprints=data.trained_on(data.items),
+        examples=len(data.items),
+        digest=given,
+        settings=settings,
+        cross_validation=fit.validation,
+    )
+    with staged(out, last=JUDGE_FILE) as scratch:
+        fit.weights.save(scratch / HEAD_FILE)
+        write_card(info, scratch, "lite-card.md")
+    if fit.validation.kendall is not None:
+        log.info(f"Cross-validated over subjects, its τ is {fit.validation.kendall:.3f}.")
+    return out
