@@ -9,7 +9,6 @@ from sics.errors import InputError
 from sics.extras import require
 from sics.files import check_outputs, digest, staged
 from sics.folder import JUDGE_FILE
-from sics.hub import fetch_model
 from sics.lite.folder import HEAD_FILE, LITE, LiteInfo, Student, read_lite_info
 from sics.progress import log
 
@@ -18,8 +17,10 @@ from .examples import check_lite_fit, read_training_data
 from .ranks import Ranks
 
 
-def load_student(changes: Mapping[str, Any] | None = None) -> Student:
-    return read_config(LITE, Student, changes or {})
+def load_student(changes: Mapping[str, Any] = {}) -> Student:
+    """Another encoder or finder is taken at its latest revision, unless one is given."""
+    unpinned = {f"{name}_revision": None for name in ("encoder", "finder") if name in changes}
+    return read_config(LITE, Student, {**unpinned, **changes})
 
 
 def train_lite(student: Student, *, overwrite: bool = False) -> Path:
@@ -33,7 +34,7 @@ def train_lite(student: Student, *, overwrite: bool = False) -> Path:
 
     data = read_training_data(student.data, Ranks())
     check_lite_fit(data.items)
-    encoder, finder = fetch_model(student.encoder), fetch_model(student.finder)
+    encoder, finder = student.fetch()
     settings = student.model_dump(include={"directions", "folds", "seed"})
     given = digest(data.digest(data.items), encoder.identity, finder.identity, settings)
     earlier = read_lite_info(out)

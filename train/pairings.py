@@ -8,7 +8,6 @@ from random import Random
 
 import torch
 
-from sics.hub import fetch_model
 from sics.messages import Reply
 
 from .examples import Item
@@ -28,7 +27,7 @@ def taught_pairings(job: Job) -> list[Item]:
     if not schedule.pairings:
         return []
     student = load_student({"seed": job.recipe.seed})
-    views = ViewStore(fetch_model(student.encoder), fetch_model(student.finder))
+    views = ViewStore(*student.fetch())
     images = {data.prints[path]: path for item in data.train for path in item.images}
     views.fill({key: images[key] for key in ranks.share(sorted(images))})
     ranks.wait()

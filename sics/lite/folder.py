@@ -13,7 +13,7 @@ from sics.hub import ModelFiles, fetch_model
 from sics.progress import log
 from sics.reading import read_json
 from sics.recipe import Folder
-from sics.records import Name, Source
+from sics.records import Name, Source, Text
 from sics.rubric import Prompting, choose_prompting
 
 LITE = "lite"
@@ -24,12 +24,21 @@ class Student(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True
     """The settings of `sics train lite`. docs/lite.md describes them."""
 
     encoder: Name
+    encoder_revision: Text = None
     finder: Name
+    finder_revision: Text = None
     directions: int = Field(ge=0)
     folds: int = Field(ge=2)
     seed: int = Field(default=0, ge=0)
     data: Folder | None = None
     output_dir: Folder | None = None
+
+    def fetch(self) -> tuple[ModelFiles, ModelFiles]:
+        """The encoder and the finder."""
+        return (
+            fetch_model(self.encoder, self.encoder_revision),
+            fetch_model(self.finder, self.finder_revision),
+        )
 
 
 class CrossValidation(BaseModel):
