@@ -92,7 +92,8 @@ def serve_lite(name: str, source: LiteSource, options: ServeOptions, dry_run: bo
     ):
         raise InputError(f"{name} is a lite judge. It has no base model, and vLLM cannot run it.")
     if dry_run:
-        return print(f"embedded engine: {name} at {options.url}/v1")
+        print(f"embedded engine: {name} at {options.url}/v1")
+        return
     require("local")
     from sics.judges.lite import LiteJudge
 

@@ -13,9 +13,8 @@ from .suites.base import Case, Suite
 
 def check(suite: Suite, cases: Sequence[Case], entries: Sequence[Entry]) -> bool:
     """Prints what is there. Returns whether every case can be scored for every model."""
-    print(
-        f"{suite.title}: {counted(len(cases), 'case')} of {counted(count_subjects(cases), 'subject')}"
-    )
+    subjects = counted(count_subjects(cases), "subject")
+    print(f"{suite.title}: {counted(len(cases), 'case')} of {subjects}")
     if unreadable := unreadable_references(cases):
         log.warning(f"{counted(len(unreadable), 'reference')} cannot be read: {unreadable[0]}")
     rows, lacking = [], len(unreadable)

@@ -184,6 +184,4 @@ def review(data: Annotated[Path, typer.Argument(help="A custom suite's folder.")
     folder = (data := data.expanduser()).parent if data.is_file() else data
     table, page = write_review(read_cases(custom.SUITE, Source(data, folder)), folder)
     print(table.text())
-    log.info(
-        f"Read {page}, and correct the cases in their file. Then run: sics bench custom --data {data}"
-    )
+    log.info(f"Read {page}, and correct the cases. Then run: sics bench custom --data {data}")

@@ -28,7 +28,7 @@ _FLOOR = 0.1
 
 @dataclass(frozen=True)
 class Whitening:
-    """Shrinks the directions in which all patches vary most. They would drown what is particular."""
+    """Shrinks the directions in which all patches vary most, which drown what is particular."""
 
     centre: torch.Tensor
     directions: torch.Tensor

@@ -15,6 +15,7 @@ from sics.train.batches import NO_LOSS, Collator
 from sics.train.examples import read_training_data
 from sics.train.features import FeatureStore
 from sics.train.loss import JudgeLoss, count
+from sics.train.packing import Packer
 from sics.train.ranks import Ranks
 from sics.vlm.loading import load_inputs, load_model
 from sics.vlm.source import resolve_base, resolve_model
@@ -28,9 +29,10 @@ class Bench:
         features = FeatureStore(replace(source, adapter=None), self.inputs, torch.float32)
         features.fill(self.data, Ranks())
         self.batch = Collator(self.inputs, features, self.data)
+        self.packed = Packer(self.inputs, features, self.data, self.model)
 
-    def loss(self, examples, digit=0, squared=0):
-        batch = self.batch(examples)
+    def loss(self, examples, digit=0, squared=0, packed=False):
+        batch = (self.packed if packed else self.batch)(examples)
         with torch.no_grad():
             loss = JudgeLoss(self.inputs.digit_ids, digit, squared)
             return float(loss(self.model, batch, count(batch)))
@@ -88,6 +90,24 @@ def test_cached_features_give_the_loss_of_the_stock_model_on_pixels(family, data
     with torch.no_grad():
         expected = float(found.model(**stock, labels=ours["labels"]).loss)
     assert found.loss(examples) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("family", ["qwen", "smolvlm"])
+@pytest.mark.parametrize("order", ["score-first", "explanation-first"])
+def test_a_packed_batch_is_shorter_and_has_the_same_loss(family, order, data, request):
+    found = bench(request.getfixturevalue(family), data, order)
+    first, second, third, other, *_ = found.data.train
+    examples = [
+        first,
+        other,
+        replace(second, reply=Reply(2), probabilities=(0, 0.25, 0.75, 0, 0, 0)),
+        replace(third, images=(*first.images, third.images[-1])),
+        first,
+    ]
+    packed, plain = (found.loss(examples, 1, 1, packed) for packed in (True, False))
+    assert packed == pytest.approx(plain, abs=1e-5)
+    tokens = found.batch(examples)["attention_mask"].sum()
+    assert found.packed(examples)["input_ids"].numel() < tokens / 2
 
 
 def test_the_score_terms_use_the_probabilities_that_the_judge_reports(judge, data):

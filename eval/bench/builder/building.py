@@ -42,7 +42,7 @@ def build_suite(
     if out.resolve().is_relative_to(photos.resolve()) or photos.resolve().is_relative_to(
         out.resolve() / _IMAGES
     ):
-        raise InputError(f"the suite's images would lie among the photos. Choose another --out.")
+        raise InputError("the suite's images would lie among the photos. Choose another --out.")
     check_outputs([cases, out / LEFT_OUT_FILE, out / _IMAGES / "image.jpg"])
     subjects = photos_by_subject(photos)
     waiting = {subject: iter(own) for subject, own in subjects.items()}
