@@ -67,6 +67,14 @@ def dinov2():
 
 
 @pytest.fixture(scope="session")
+def siglip(dinov2):
+    """With DINOv2, all that a lite judge needs."""
+    from tests.tiny import cache_siglip
+
+    return cache_siglip(CACHE / "hub")
+
+
+@pytest.fixture(scope="session")
 def pairs_file(tmp_path_factory):
     from tests.helpers import pair_rows, write_rows
 

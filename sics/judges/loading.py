@@ -114,7 +114,7 @@ def _find_files(
 
 def _is_encoder(folder: Path) -> bool:
     """Whether the model takes images and writes no text."""
-    if not all((folder / name).exists() for name in ("config.json", "preprocessor_config.json")):
+    if not ((folder / "config.json").exists() and any(folder.glob("*processor_config.json"))):
         return False
     from transformers.models.auto import modeling_auto as auto
 

@@ -1,0 +1,142 @@
+"""What is counted and never scored, which ranks are tied, and what is refused."""
+
+import json
+
+import pytest
+from PIL import ImageOps
+from pytest import approx
+
+from tests.bench.runs import (
+    NO_SCORE,
+    bench,
+    custom_suite,
+    mark,
+    outputs,
+    read_marks,
+    refusal,
+    save,
+)
+from tests.helpers import picture, sics, write_rows
+
+
+@pytest.fixture
+def run(mock, tmp_path):
+    def run(*models, subjects=4, status=0):
+        flags = [f"--judge={mock.url}", "--outputs", *(tmp_path / name for name in models)]
+        data = custom_suite(tmp_path / "data", subjects)
+        return bench("custom", data, tmp_path / "out", *flags, status=status)
+
+    return run
+
+
+def test_missing_broken_and_unscored_images_are_counted_and_in_no_mean(run, mock, tmp_path):
+    read_marks(mock)
+    outputs(tmp_path / "whole", [[2, 2], [2, 0], [0, 0], [0, 1]])
+    folder = outputs(tmp_path / "gaps", [[1, 1], [1, None], [NO_SCORE, None], [None, None]])
+    (folder / "s1/1_0.png").write_text("not an image")
+    board = run("gaps", "whole", status=3)
+    found = board["models"]["gaps"]
+    assert [found[n] for n in ("expected", "n", "missing", "broken", "unscored")] == [8, 3, 3, 1, 1]
+    assert (found["sp"], board["models"]["whole"]["sp"]) == approx((0.2, 0.175))
+    common = {name: own["sp"] for name, own in board["common"]["models"].items()}
+    assert (board["common"]["cases"], list(common)) == (3, ["whole", "gaps"])
+    assert common == approx({"whole": 0.4, "gaps": 0.2})
+
+
+def test_a_model_with_no_score_at_all_has_no_rank(run, mock, tmp_path):
+    read_marks(mock)
+    outputs(tmp_path / "good", [[3, 4]] * 4)
+    outputs(tmp_path / "mute", [[NO_SCORE, NO_SCORE]] * 4)
+    found = run("mute", "good", status=3)["models"]
+    assert [(name, own["rank"]) for name, own in found.items()] == [("good", 1), ("mute", None)]
+    assert run("mute", status=3)["ranked_by"] is None
+
+
+def test_ranks_that_subjects_cannot_tell_apart_are_tied(run, mock, tmp_path):
+    read_marks(mock)
+    outputs(tmp_path / "a", [[5, 5], [3, 3]] * 5 + [[5, 5], [4, 4]])
+    outputs(tmp_path / "b", [[3, 3], [5, 5]] * 6)
+    outputs(tmp_path / "c", [[1, 2], [0, 1]] * 6)
+    board = run("c", "b", "a", subjects=12)
+    assert [(name, own["rank"], own["tied_with"]) for name, own in board["models"].items()] == [
+        ("a", 1, ["b"]),
+        ("b", 1, ["a"]),
+        ("c", 3, []),
+    ]
+    low, high = board["models"]["b"]["intervals"]["sp"]
+    # Twelve subjects, 0.2 either side of 0.8. Resampling its 24 images would give 0.08.
+    assert (high - low) / 2 == approx(0.13, abs=0.02) and board["common"] is None
+    assert {path.suffix for path in (tmp_path / "out/tables").glob("leaderboard.*")} == {
+        ".md",
+        ".csv",
+        ".tex",
+    }
+
+
+def test_a_second_run_asks_nothing_and_a_new_model_only_its_own(run, mock, tmp_path):
+    requests = read_marks(mock)
+    outputs(tmp_path / "a", [[1, 2]] * 4)
+    outputs(tmp_path / "b", [[3, 4]] * 4)
+    first = run("a")
+    assert run("a") == first and len(requests) == 8
+    assert list(run("a", "b")["models"]) == ["b", "a"] and len(requests) == 16
+    assert "not trained for sics" in first["notes"][0] and first["rubrics"] == ["sics"]
+
+
+def test_any_extension_works_and_strays_and_copies_are_counted(mock, tmp_path):
+    data, folder = custom_suite(tmp_path / "data", subjects=2), tmp_path / "m"
+    mark(folder / "S0/0_0.JPG", 1)
+    mark(folder / "s0/1.png", 1)
+    save(folder / "s1/0_0.jpg", ImageOps.mirror(picture(1)).resize((200, 200)))
+    save(folder / "s1/1_0.png", picture(0))
+    mark(folder / "s1/grid.png", 1)
+    for name in (".DS_Store", "s0/._0_0.png", "log.txt"):
+        (folder / name).write_text("x")
+    result = sics("bench", "custom", f"--data={data}", f"--outputs={folder}", "--check")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.splitlines()[-1].split() == ["m", "1", "4", "0", "0", "1", "1"]
+    (folder / "s0/1.png").unlink()
+    result = sics("bench", "custom", f"--data={data}", f"--outputs={folder}", "--check")
+    assert result.returncode == 3 and str(folder / "s0/1_0.png") in result.stderr
+
+
+def test_a_wrong_layout_names_a_path_that_was_expected_and_one_that_was_found(dsh_data, tmp_path):
+    found = mark(tmp_path / "m/images/cat_00.png", 1)
+    said = refusal("dsh", f"--data={dsh_data}", f"--outputs={tmp_path}/m", f"--out={tmp_path}/out")
+    assert f"expected {tmp_path}/m/cat/0_0.png, and found {found}" in said
+    for suite in ("dsh", "dreambench", "dreambench-plus", "osbench", "prism", "lithe", "custom"):
+        assert f"found {found}" in refusal(suite, f"--data={tmp_path}/m", "--check")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("path", ["../private.png", "{}/private.png", "link.png"])
+def test_a_path_in_a_manifest_cannot_leave_the_data_folder(path, dsh_data):
+    folder = dsh_data / "DSH-bench_data"
+    (folder / "link.png").symlink_to(save(dsh_data / "private.png", picture(0)))
+    path, manifest = path.format(dsh_data), dsh_data / "data/DSH-Bench_image_info.json"
+    manifest.write_text(manifest.read_text().replace('"images/cat.jpg"', json.dumps(path)))
+    write_rows(folder / "cases.jsonl", [{"reference": path}])
+    assert "leads outside" in refusal("dsh", f"--data={dsh_data}", "--check")
+    assert "leads outside" in refusal("custom", f"--data={folder}", "--check")
+
+
+def test_a_case_cannot_name_an_output_outside_its_folder(tmp_path):
+    data = custom_suite(tmp_path, subjects=1, each=1, id="../x")
+    assert "inside an output folder" in refusal("custom", f"--data={data}", "--check")
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--metrics=sp,clip", "has no 'clip'"),
+        ("--only=scene=n9", "Use: n0, n1"),
+        ("--by=colour", "They have: subject, scene"),
+        ("--metrics=pf", "Name a checkpoint with --clip"),
+        ("--language=zh", "one language"),
+    ],
+)
+def test_bad_flags_are_refused_before_any_request(flag, cause, mock, tmp_path):
+    requests, data = read_marks(mock), custom_suite(tmp_path / "data")
+    flags = [f"--outputs={outputs(tmp_path / 'm', [[1, 1]])}", f"--judge={mock.url}", flag]
+    assert cause in refusal("custom", f"--data={data}", f"--out={tmp_path}/out", *flags)
+    assert not requests
