@@ -1,8 +1,9 @@
 """Times the scoring of a DSH-shaped load: 12 images a reference, each with a cold cache.
 
 It times the usual way (transformers' `generate` of the whole reply, at its best batch size), ours
-at each precision, ours through HTTP, and the floor: the vision tower alone on the distinct images.
-They take turns, a reference at a time, so that a machine whose speed drifts treats them alike.
+at each precision, ours through HTTP, `lite`, `dinov2`, and the floor: the vision tower alone on the
+distinct images. They take turns, a reference at a time, so that a machine whose speed drifts treats
+them alike. `lite` also runs in a process of its own, for its memory.
 From the repository's root: python -m scripts.bench_scoring PAIRS --model JUDGE
 """
 
@@ -19,6 +20,7 @@ from typing import Any
 import torch
 
 import sics
+from scripts.usage import measure
 from sics.hardware import Runtime
 from sics.images import load_image
 from sics.judges.conversation import MAX_EXPLANATION_TOKENS
@@ -29,6 +31,7 @@ from sics.vlm.tower import Tower
 from tests.helpers import SICS, served
 
 _A_REFERENCE = 12
+_OTHER_JUDGES = ("lite", "dinov2")
 
 Pairs = Sequence[sics.Pair]
 
@@ -119,10 +122,14 @@ def main() -> None:
     options = parser.parse_args()
 
     runtime = Runtime(options.device).resolve()
-    stock = Stock(options.model, runtime)
     warm_up, *groups = dsh_shaped(options.pairs, options.references + 1)
+    # Before any model loads: a child's peak starts at its parent's.
+    images = [*groups[0][0].reference, *(pair.generated for group in groups for pair in group)]
+    lite = measure("score", "--no-cache", f"--device={runtime.device}", *map(str, images))
+    stock = Stock(options.model, runtime)
     load = partial(sics.load_judge, options.model, device=runtime.device)
     judges = {"ours": load()} | {f"ours, {p}": load(precision=p) for p in options.precisions}
+    judges |= {name: sics.load_judge(name, device=runtime.device) for name in _OTHER_JUDGES}
     seconds: dict[str, float] = defaultdict(float)
     rows = defaultdict(list)
     with ExitStack() as stack:
@@ -139,7 +146,7 @@ def main() -> None:
             for name, judge in judges.items():
                 spent, found = timed(partial(sics.score_pairs, judge, pairs, cache=False))
                 seconds[name] += spent
-                rows[name] += found
+                rows[name] += found * (name not in _OTHER_JUDGES)
 
     pairs = [pair for group in groups for pair in group]
     alone = [stock.unbatched(p, r.explanation) for p, r in zip(pairs, rows["ours"], strict=True)]
@@ -154,6 +161,7 @@ def main() -> None:
             f"{seconds['floor'] / spent:10.0%}{seconds['ours'] / spent:9.0%}  "
             f"{f'{max(gaps):.1e}' if gaps else ''}"
         )
+    print(f"lite's peak memory: {lite.peak_mib:.0f} MiB")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from sics.judges.base import Judge
 from sics.records import Pair, Score
@@ -20,7 +20,7 @@ def worst(pairs: Sequence[Pair], scores: Sequence[Score]) -> list[tuple[Pair, Sc
     if not joined:
         return []
     ratings = with_ties([pair.mean_rating for pair, _ in joined])
-    ranks = stats.rankdata([row.score for _, row in joined]).astype(int) - 1
+    ranks = scipy.stats.rankdata([row.score for _, row in joined]).astype(int) - 1
     gaps = np.abs(np.sort(ratings)[ranks] - ratings)
     return [joined[index] for index in np.argsort(-gaps, kind="stable")[:SHOWN] if gaps[index]]
 

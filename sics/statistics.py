@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import scipy  # which loads `stats` at its first use, and so spares most commands a second
 from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel
-from scipy import stats
 
 MIN_PAIRS = 3
 
@@ -29,16 +29,16 @@ def correlate(scores: ArrayLike, targets: ArrayLike) -> Correlations:
         return Correlations(n=len(x), note=reason)
     return Correlations(
         n=len(x),
-        kendall=stats.kendalltau(x, y).statistic,
-        spearman=stats.spearmanr(x, y).statistic,
-        pearson=stats.pearsonr(x / np.abs(x).max(), y).statistic,
+        kendall=scipy.stats.kendalltau(x, y).statistic,
+        spearman=scipy.stats.spearmanr(x, y).statistic,
+        pearson=scipy.stats.pearsonr(x / np.abs(x).max(), y).statistic,
     )
 
 
 def kendall(scores: Values, targets: Values) -> float | None:
     if why_undefined(scores, targets):
         return None
-    return float(stats.kendalltau(scores, targets).statistic)
+    return float(scipy.stats.kendalltau(scores, targets).statistic)
 
 
 def with_ties(means: ArrayLike) -> Values:

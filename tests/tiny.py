@@ -6,7 +6,7 @@ import string
 import torch
 import transformers as hf
 
-from sics.train.lite_training import load_student
+from sics.lite.folder import load_student
 from sics.train.stand_in import byte_tokenizer, save_stand_in
 
 # vLLM's CPU attention needs a head size of 32.

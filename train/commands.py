@@ -12,14 +12,14 @@ from sics.config import shipped_configs
 from sics.errors import InputError
 from sics.extras import require
 from sics.hardware import gpu_count
-from sics.lite.folder import LITE
+from sics.lite.folder import LITE, load_student
 from sics.progress import log
 from sics.recipe import load_recipe, parse_changes
 
 from .export import export_judge
 from .launch import launch, launch_command
 from .layout import Layout, read_deepspeed
-from .lite_training import load_student, train_lite
+from .lite_training import train_lite
 from .ranks import failing_together, launched
 from .training import check_recipe, train_judge
 

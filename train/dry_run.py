@@ -20,7 +20,7 @@ from sics.vlm.source import ModelSource, resolve_base
 
 from .adapter import outline
 from .batches import check_lengths, image_tokens, tokenize
-from .examples import Item, TrainingData, check_fit, read_training_data
+from .examples import Item, TrainingData, check_fit, read_training_data, with_possible_pairings
 from .features import FeatureStore
 from .job import Job
 from .layout import Layout, read_deepspeed
@@ -43,6 +43,7 @@ def describe_run(recipe: Recipe, layout: Layout, command: str, overwrite: bool =
     if recipe.data:
         data = data.as_used_by(recipe)
         check_fit(recipe, data)
+        recipe = with_possible_pairings(recipe, data, Ranks(), fetch=False)
     with TemporaryDirectory() as scratch:
         source, real = _resolve(recipe, data.info.rubric, Path(scratch))
         model, inputs = outline(recipe, source), load_inputs(source)

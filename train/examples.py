@@ -13,8 +13,10 @@ from sics.errors import InputError, PairError, refuse
 from sics.files import digest
 from sics.folder import TrainedOn, subject_fingerprint
 from sics.images import Fingerprints
+from sics.lite.folder import can_fetch_encoders
 from sics.messages import Reply, build_messages, parse_reply
 from sics.pairs import locate
+from sics.progress import log
 from sics.reading import in_line_order, stream_rows
 from sics.recipe import Recipe
 from sics.records import Example
@@ -105,13 +107,6 @@ def check_fit(recipe: Recipe, data: TrainingData) -> None:
             f"the {rubric.name} rubric's scores are not all single digits. "
             "Set digit_weight=0 and squared_error_weight=0."
         )
-    if recipe.lite_pairs:
-        try:
-            check_lite_fit(data.train)
-            if not rubric.digits:
-                raise InputError(f"the {rubric.name} rubric's scores are not all single digits.")
-        except InputError as error:
-            raise InputError(f"{error} Set lite_pairs=0.") from error
     explained = any(item.reply.explanation for item in data.train)
     if recipe.reply_order == "explanation-first" and not explained:
         raise InputError("no example has an explanation to put first. Set reply_order=score-first.")
@@ -122,11 +117,28 @@ def check_fit(recipe: Recipe, data: TrainingData) -> None:
         )
 
 
-def check_lite_fit(items: Sequence[Item]) -> None:
+def why_no_lite(items: Sequence[Item]) -> str | None:
     if any(len(item.images) < 2 for item in items):
-        raise InputError("the lite student compares two images, and this rubric has no reference.")
+        return "the lite student compares two images, and this rubric has no reference."
     if len({item.subject for item in items}) < 2 or len({i.reply.score for i in items}) < 2:
-        raise InputError("the lite student needs examples of two subjects and two scores, or more.")
+        return "the lite student needs examples of two subjects and two scores, or more."
+    return None
+
+
+def with_possible_pairings(
+    recipe: Recipe, data: TrainingData, ranks: Ranks, fetch: bool = True
+) -> Recipe:
+    """Pairings only add to the examples, so training goes on where none can be made."""
+    if not recipe.lite_pairs:
+        return recipe
+    otherwise, cause = "Training goes on with lite_pairs=0", why_no_lite(data.train)
+    if not data.info.rubric.digits:
+        cause = "the rubric's scores are not all single digits."
+    if cause:
+        log.warning(f"{otherwise}, because {cause}")
+    elif not fetch or all(ranks.gather(can_fetch_encoders(otherwise))):
+        return recipe
+    return recipe.model_copy(update={"lite_pairs": 0})
 
 
 def _read_items(path: Path, rubric: Rubric, problems: list[str]) -> Iterator[Item]:

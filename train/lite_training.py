@@ -1,26 +1,17 @@
 """From a folder of examples to a lite judge's folder."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from sics.config import read_config
 from sics.errors import InputError
 from sics.extras import require
 from sics.files import check_outputs, digest, staged
 from sics.folder import JUDGE_FILE
-from sics.lite.folder import HEAD_FILE, LITE, LiteInfo, Student, read_lite_info
+from sics.lite.folder import HEAD_FILE, LiteInfo, Student, read_lite_info
 from sics.progress import log
 
 from .cards import write_card
-from .examples import check_lite_fit, read_training_data
+from .examples import read_training_data, why_no_lite
 from .ranks import Ranks
-
-
-def load_student(changes: Mapping[str, Any] = {}) -> Student:
-    """Another encoder or finder is taken at its latest revision, unless one is given."""
-    unpinned = {f"{name}_revision": None for name in ("encoder", "finder") if name in changes}
-    return read_config(LITE, Student, {**unpinned, **changes})
 
 
 def train_lite(student: Student, *, overwrite: bool = False) -> Path:
@@ -33,7 +24,8 @@ def train_lite(student: Student, *, overwrite: bool = False) -> Path:
     from .lite_views import ViewStore
 
     data = read_training_data(student.data, Ranks())
-    check_lite_fit(data.items)
+    if cause := why_no_lite(data.items):
+        raise InputError(cause)
     encoder, finder = student.fetch()
     settings = student.model_dump(include={"directions", "folds", "seed"})
     given = digest(data.digest(data.items), encoder.identity, finder.identity, settings)

@@ -8,12 +8,12 @@ from random import Random
 
 import torch
 
+from sics.lite.folder import load_student
 from sics.messages import Reply
 
 from .examples import Item
 from .job import Job
 from .lite_fit import LiteFit
-from .lite_training import load_student
 from .lite_views import ViewStore
 
 _OWN_SUBJECT = 0.5

@@ -13,7 +13,7 @@ from sics.recipe import Recipe
 from sics.vlm.source import resolve_base
 
 from .checkpoints import Checkpoints
-from .examples import check_fit, read_training_data
+from .examples import check_fit, read_training_data, with_possible_pairings
 from .job import Job
 from .layout import read_deepspeed
 from .ranks import Ranks, launched
@@ -47,6 +47,7 @@ def train_judge(recipe: Recipe, *, overwrite: bool = False, deepspeed: str | Non
     folder, out = check_recipe(recipe, ranks.count)
     data = read_training_data(folder, ranks).as_used_by(recipe)
     check_fit(recipe, data)
+    recipe = with_possible_pairings(recipe, data, ranks)
     if recipe.precision == "bf16" and has_gpu() and not has_bf16():
         raise InputError("this GPU has no bf16. Set precision=fp32, which takes twice the memory.")
     job = Job(recipe, resolve_base(recipe, data.info.rubric), data, out, ranks, config)

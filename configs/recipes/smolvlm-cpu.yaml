@@ -1,7 +1,7 @@
 # For a laptop or any machine with no GPU.
 model: HuggingFaceTB/SmolVLM-256M-Instruct
-global_batch_size: 4
-batch_size: 4
+global_batch_size: 8
+batch_size: 8
 learning_rate: 1.0e-3
 schedule: linear
 warmup_steps: 15
@@ -12,3 +12,7 @@ lora_alpha: 32
 # Plain SFT gives the score one token in fifty.
 digit_weight: 0.25
 squared_error_weight: 0.1
+
+# A few hundred pairs are soon learnt by heart. New pairings of their images are not.
+lite_pairs: 1.25
+group_size: 4

@@ -20,7 +20,7 @@ BASELINE = "dinov2"
 
 
 def score_held_out(
-    pairs: Sequence[Pair], judge: Path, out: Path, ledger: Ledger
+    pairs: Sequence[Pair], judge: Path, out: Path, ledger: Ledger, with_lite: bool = False
 ) -> dict[str, Path]:
     """Each judge's scores file, by name. Those that are up to date are left alone."""
     source = resolve_model(str(judge.absolute()))
@@ -30,8 +30,9 @@ def score_held_out(
         "tuned": (base, source.prompting.reply_order, file_digest(judge / ADAPTER_FILE)),
         "untuned": base,
         BASELINE: None,
-        LITE: file_digest(judge_files(LITE).folder / HEAD_FILE),
     }
+    if with_lite:
+        given[LITE] = file_digest(judge_files(LITE).folder / HEAD_FILE)
     files = {name: scores_path(out, name) for name in given}
     stages = {name: Stage(f"score {name}", (shown, given[name]), [files[name]]) for name in given}
     due = [name for name, stage in stages.items() if not ledger.is_done(stage)]

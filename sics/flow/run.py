@@ -14,7 +14,7 @@ from sics.flow.held_out import BASELINE, score_held_out
 from sics.flow.ledger import LEDGER_FILE, Ledger, Stage
 from sics.hardware import has_gpu
 from sics.judges.loading import check_judge
-from sics.lite.folder import LITE
+from sics.lite.folder import LITE, can_fetch_encoders
 from sics.pairs import read_pairs
 from sics.progress import log
 from sics.recipe import CPU_RECIPE, GPU_RECIPE, load_recipe
@@ -76,17 +76,20 @@ def run_flow(options: RunOptions) -> int:
     if options.dry_run:
         return call("train", *train, results=True)
     check_judge(BASELINE)
-    check_judge(LITE)
+    # The lite judge that comes with the package knows only the default rubric.
+    with_lite = load_rubric(options.rubric) == load_rubric() and can_fetch_encoders(
+        "The report leaves lite out"
+    )
 
     log.info(f"[2/4] Training, with the {recipe} recipe")
     call("train", *train)
 
     log.info("[3/4] Scoring the held-out subjects")
-    files = score_held_out(read_pairs(data / TEST_FILE), judge, out, ledger)
+    files = score_held_out(read_pairs(data / TEST_FILE), judge, out, ledger, with_lite)
 
     log.info("[4/4] Writing the report")
     flags = [f"--out={out}", *(f"--scores={name}={file}" for name, file in files.items())]
-    flags += [f"--trained=tuned={judge}", f"--trained={LITE}={LITE}"]
+    flags += [f"--trained=tuned={judge}", *[f"--trained={LITE}={LITE}"] * with_lite]
     return call("align", *flags, *options.rubric_flag, "--", data / TEST_FILE, results=True)
 
 

@@ -1,12 +1,15 @@
 """A lite judge's folder, and the models that it needs. Imports no torch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from sics.config import read_config
+from sics.errors import InputError
 from sics.files import digest, file_digest
 from sics.folder import FORMAT_VERSION, JUDGE_FILE, TrainedOn, check_version, kind_of
 from sics.hub import ModelFiles, fetch_model
@@ -39,6 +42,22 @@ class Student(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True
             fetch_model(self.encoder, self.encoder_revision),
             fetch_model(self.finder, self.finder_revision),
         )
+
+
+def load_student(changes: Mapping[str, Any] = {}) -> Student:
+    """Another encoder or finder is taken at its latest revision, unless one is given."""
+    unpinned = {f"{name}_revision": None for name in ("encoder", "finder") if name in changes}
+    return read_config(LITE, Student, {**unpinned, **changes})
+
+
+def can_fetch_encoders(otherwise: str) -> bool:
+    """For work that can do without the lite student, as on a machine that is offline."""
+    try:
+        load_student().fetch()
+    except InputError as error:
+        log.warning(f"{otherwise}, because {error}")
+        return False
+    return True
 
 
 class CrossValidation(BaseModel):

@@ -11,7 +11,7 @@ from sics.errors import SicsError
 from sics.folder import ADAPTER_FILE
 from sics.hub import ModelFiles, fetch_model
 from sics.judges.loading import BASELINES
-from sics.lite.folder import LITE, judge_files, lite_in
+from sics.lite.folder import LITE, can_fetch_encoders, judge_files, lite_in
 from sics.machine.doctor import examine
 from sics.recipe import load_recipe
 from sics.vlm.source import resolve_model
@@ -52,6 +52,8 @@ def _fetch(name: str) -> ModelFiles:
         files = fetch_model(name)
         return resolve_model(name).base if (files.folder / ADAPTER_FILE).exists() else files
     recipe = load_recipe(name)
+    if recipe.lite_pairs:
+        can_fetch_encoders(f"{name} will train with lite_pairs=0")
     return fetch_model(recipe.model, recipe.model_revision)
 
 

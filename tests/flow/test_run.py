@@ -12,12 +12,12 @@ from tests.helpers import SICS, TINY, pair_rows, picture, rating, read_lines, si
 RESULTS = {
     "data": "data/train.jsonl",
     "judge": "judge/judge.json",
-    **{name: f"scores/{name}.jsonl" for name in ("tuned", "untuned", "dinov2")},
+    **{name: f"scores/{name}.jsonl" for name in ("tuned", "untuned", "dinov2", "lite")},
 }
 
 
 @pytest.fixture(scope="module")
-def words(qwen, dinov2, tmp_path_factory):
+def words(qwen, siglip, tmp_path_factory):
     """The arguments of a run, whose working folder holds modules that must not be imported."""
     folder = tmp_path_factory.mktemp("my project")
     for name in ("sics", "train", "eval"):
@@ -43,14 +43,15 @@ def out(words):
     return words[0] / "out"
 
 
-def test_three_judges_are_reported_on_a_third_split(out):
+def test_four_judges_are_reported_on_a_third_split(out):
     judges = json.loads((out / "alignment.json").read_text())["judges"]
     assert {name: found["n"] for name, found in judges.items()} == {
         "tuned": 6,
         "untuned": 6,
         "dinov2": 6,
+        "lite": 6,
     }
-    assert len({found["pearson"] for found in judges.values()}) == 3
+    assert len({found["pearson"] for found in judges.values()}) == 4
     train, validation, test = (
         {row["subject"] for row in read_lines(out / "data" / f"{name}.jsonl")}
         for name in ("train", "validation", "test")
@@ -92,11 +93,14 @@ def test_a_dry_run_passes_the_flags_of_train_on_and_trains_nothing(words, tmp_pa
     assert not (tmp_path / "judge").exists()
 
 
-def test_with_no_pairs_it_draws_a_toy(smolvlm, dinov2, tmp_path):
-    result = sics(
-        "run", "--out", tmp_path, f"model={smolvlm}", "max_steps=2", "reply_order=score-first"
-    )
+def test_with_no_pairs_it_draws_a_toy_and_needs_no_lite(smolvlm, dinov2, tmp_path, monkeypatch):
+    (hub := tmp_path / "hub").mkdir()
+    (hub / dinov2.parents[1].name).symlink_to(dinov2.parents[1])
+    monkeypatch.setenv("HF_HUB_CACHE", str(hub))
+    settings = [f"model={smolvlm}", "max_steps=2", "reply_order=score-first", "lite_pairs=1"]
+    result = sics("run", "--out", tmp_path, *settings)
     assert result.returncode == 0, result.stderr
+    assert "leaves lite out" in result.stderr and "with lite_pairs=0" in result.stderr
     assert "This is a toy" in result.stdout
     assert "This is a toy" in (tmp_path / "report.html").read_text()
 

@@ -1,0 +1,8 @@
+# For scripts/ablate.py. Each run changes one thing in the first, and all take as many steps.
+every: {max_steps: 80}
+runs:
+  recipe: {}
+  no-explanation: {explanations: false}
+  explanation-first: {reply_order: explanation-first}
+  plain-loss: {digit_weight: 0, squared_error_weight: 0}
+  quarter-data: {data_share: 0.25}

@@ -1,0 +1,152 @@
+"""The lite student on tiny encoders, and the pairings that it rates for a larger judge."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from PIL import Image, ImageEnhance
+from pytest import approx
+
+from sics import InputError, load_judge, score_pairs
+from sics.data_prep.build import build_dataset
+from sics.lite.folder import load_student
+from sics.recipe import load_recipe
+from sics.statistics import kendall
+from sics.train.examples import read_training_data
+from sics.train.job import Job
+from sics.train.lite_training import train_lite
+from sics.train.pairings import taught_pairings
+from sics.train.ranks import Ranks
+from sics.train.schedule import Passes, Schedule
+from tests.bench.runs import bench, custom_suite, outputs
+from tests.helpers import (
+    SICS,
+    adapter_distance,
+    losses,
+    picture,
+    rating,
+    read_lines,
+    served,
+    sics,
+    write_rows,
+)
+
+
+def blends(folder, subjects):
+    """Each subject fades into another picture, and is rated by how much of it is left."""
+    folder.mkdir()
+    rows = []
+    for subject in subjects:
+        picture(subject).save(folder / f"{subject}.png")
+        for score in range(6):
+            name = f"{subject}-{score}.png"
+            mixed = Image.blend(picture(1000 + 6 * subject + score), picture(subject), score / 5)
+            ImageEnhance.Brightness(mixed).enhance(0.98).save(folder / name)
+            pair = {"id": name, "reference": f"{subject}.png", "generated": name}
+            rows.append(pair | {"subject": subject, "ratings": [rating(score, source="model")]})
+    return write_rows(folder / "pairs.jsonl", rows)
+
+
+@pytest.fixture(scope="module")
+def lite(siglip, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lite")
+    build_dataset(blends(folder / "train", range(6)), folder / "data")
+    blends(folder / "test", range(50, 53))
+    result = sics("train", "lite", "data=data", "output_dir=mine", "directions=4", cwd=folder)
+    assert result.returncode == 0, result.stderr
+    return folder / "mine"
+
+
+def test_it_learns_what_carries_over_to_new_subjects_and_its_card_says_from_what(lite):
+    rows = score_pairs(load_judge(lite), lite.parent / "test/pairs.jsonl")
+    assert kendall([row.score for row in rows], [*range(6)] * 3) > 0.7
+    for row in rows:
+        assert sum(row.probabilities) == approx(1) and min(row.probabilities) >= 0
+        assert row.score == approx(sum(n * p for n, p in enumerate(row.probabilities)))
+    card = (lite / "README.md").read_text()
+    assert "36 model-labelled pairs of 6 subjects" in card and "with people is unmeasured" in card
+
+
+def test_a_folder_is_trained_again_only_when_that_is_asked_for(lite, tmp_path):
+    shutil.copytree(lite, out := tmp_path / "copy")
+    settings = {"data": lite.parent / "data", "output_dir": out, "directions": 4}
+    written = (out / "head.safetensors").stat().st_mtime_ns
+    train_lite(load_student(settings))
+    with pytest.raises(InputError, match="--overwrite"):
+        train_lite(other := load_student(settings | {"directions": 2}))
+    assert (out / "head.safetensors").stat().st_mtime_ns == written
+    train_lite(other, overwrite=True)
+    assert load_judge(out).identity != load_judge(lite).identity
+
+
+def test_with_no_judge_named_it_scores_and_explains_with_a_picture(lite, tmp_path):
+    images = [lite.parent / "test" / name for name in ("50.png", "50-5.png", "50-0.png")]
+    result = sics("score", *images, "--explain", cwd=tmp_path)
+    same, other = map(json.loads, result.stdout.splitlines())
+    assert (same["judge"], same["explanation"]) == ("lite", None)
+    assert same["score"] > other["score"]
+    tints = []
+    for row in same, other:
+        red, green, _ = Image.open(tmp_path / row["picture"]).resize((1, 1)).getpixel((0, 0))
+        tints.append(green - red)
+    assert tints[0] > tints[1]
+
+
+def test_served_it_gives_the_same_verdict_and_picture(lite):
+    pair = picture(1), picture(2)
+    local = load_judge(lite).score(*pair, explain=True)
+    with served(*SICS, "serve", lite) as url:
+        remote = load_judge(url).score(*pair, explain=True)
+    assert remote.probabilities == approx(local.probabilities, abs=1e-4)
+    assert (remote.picture, remote.explanation) == (local.picture, None)
+
+
+def test_label_align_and_bench_take_it(lite, tmp_path):
+    pairs = lite.parent / "test/pairs.jsonl"
+    sics("data", "label", pairs, f"--judge={lite}", f"--out={tmp_path}/labelled.jsonl")
+    assert read_lines(tmp_path / "labelled.jsonl")[0]["ratings"][1]["rater"] == "mine"
+    seen = sics("align", lite.parent / "train/pairs.jsonl", f"--judge={lite}", f"--out={tmp_path}")
+    assert seen.returncode == 0, seen.stderr
+    assert "mine" in json.loads((tmp_path / "alignment.json").read_text())["overlap"]
+    flags = [f"--outputs={outputs(tmp_path / 'm', [[1, 2]] * 4)}", f"--judge={lite}"]
+    bench("custom", custom_suite(tmp_path / "suite"), tmp_path / "out", *flags)
+    assert "Green matched" in (tmp_path / "out/report.html").read_text()
+
+
+def test_pairings_come_from_training_images_alone_with_soft_labels(lite):
+    data = read_training_data(lite.parent / "data", Ranks())
+    recipe = load_recipe("smolvlm-cpu", {"lite_pairs": 2, "epochs": 2})
+    pairings = taught_pairings(Job(recipe, None, data, lite, Ranks(), None))
+    assert len(pairings) == 4 * len(data.train) and data.validation
+    trained = {image for item in data.train for image in item.images}
+    assert {image for item in pairings for image in item.images} <= trained
+    scores = {True: [], False: []}
+    for item in pairings:
+        own = len({image.stem.partition("-")[0] for image in item.images}) == 1
+        scores[own].append(torch.tensor(item.probabilities) @ torch.arange(6.0))
+    assert torch.stack(scores[True]).mean() > torch.stack(scores[False]).mean() + 1
+
+
+def test_an_epoch_has_each_example_its_own_pairings_and_references_side_by_side():
+    recipe = load_recipe("smolvlm-cpu", {"lite_pairs": 1, "epochs": 2})
+    references = [index // 4 for index in range(48)]
+    for epoch in range(2):
+        batches = list(Passes(Schedule(recipe, 16, 1), 0, lambda e=epoch: 4 * e, references))
+        pairings = range(16 + 16 * epoch, 32 + 16 * epoch)
+        assert sorted(index for batch in batches for index in batch) == [*range(16), *pairings]
+        assert {len({references[index] for index in batch}) for batch in batches} == {2}
+
+
+def test_a_packed_training_with_pairings_learns_the_same_in_any_passes(train, siglip):
+    settings = {"lite_pairs": 1, "group_size": 2, "digit_weight": 1}
+    whole, parts = train(**settings), train(**settings, batch_size=3)
+    assert losses(parts) == approx(losses(whole), abs=1e-4)
+    assert adapter_distance(whole, train(**settings | {"lite_pairs": 0})) > 1e-3
+
+
+def test_a_share_of_the_data_with_no_explanations(data):
+    whole = read_training_data(data, Ranks())
+    part = whole.as_used_by(load_recipe("smolvlm-cpu", {"data_share": 0.25, "explanations": False}))
+    assert len(part.train) == 3 and part.validation == whole.validation
+    assert {item.reply.explanation for item in part.train} == {None}
