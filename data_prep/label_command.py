@@ -15,8 +15,8 @@ from sics.commands import (
 )
 from sics.errors import UNSCORED_STATUS, InputError
 from sics.files import check_outputs
-from sics.judges.loading import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT, is_endpoint
-from sics.judges.naming import name_judges
+from sics.judges.loading import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT
+from sics.judges.naming import is_named_by_host, name_judges
 from sics.pairs import read_pairs
 from sics.progress import counted, log
 from sics.scoring import UNASKED
@@ -58,8 +58,7 @@ def label(
     teachers = {}
     for name, named in name_judges(judge, model or []).items():
         teacher = named.load(rubric=rubric, precision=precision, **running)
-        # A bare URL is named after the model that answers there.
-        bare = named.judge in judge and is_endpoint(named.judge) and teacher.name not in teachers
+        bare = is_named_by_host(name, named) and teacher.name not in teachers
         teachers[teacher.name if bare else name] = teacher
     labelling = Labelling(rows, teachers, also_rated)
     due = labelling.calls_due()

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from sics.bootstrap import Bootstrap, Interval
+from sics.bootstrap import SUBJECTS_TO_TELL_APART, Bootstrap, Interval
 from sics.statistics import (
     Correlations,
     Values,
@@ -20,7 +20,6 @@ from sics.weighted import Codes, pairwise_accuracy
 
 from .joining import Judged, Rated, nearest_whole
 
-SUBJECTS_TO_TELL_APART = 3
 MAX_LEVELS = 11
 _FIGURES = ("kendall", "spearman", "pearson")
 

@@ -9,6 +9,7 @@ from scipy import stats
 from sics.statistics import Values
 from sics.weighted import Codes, Crossed, codes
 
+SUBJECTS_TO_TELL_APART = 3
 RESAMPLES = 1000
 _CELLS_AT_ONCE = 2**17  # stays in the processor's cache
 

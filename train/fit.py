@@ -22,7 +22,7 @@ from .checkpoints import METRICS_FILE, Checkpoints
 from .features import FeatureStore
 from .job import Job
 from .metrics import open_metrics
-from .packing import Packer
+from .packing import ATTENTION, Packer
 from .pairings import taught_pairings
 from .saving import describe_judge, write_description
 from .stopping import StopRequest
@@ -68,13 +68,13 @@ def _is_over(job: Job, training: Training) -> bool:
 
 def _run(job: Job, training: Training, inputs: InputBuilder, features: FeatureStore) -> Training:
     checkpoints, dtype = Checkpoints(job.out), weights_dtype(job.recipe)
-    packed = job.recipe.group_size > 1  # which takes a mask that FlashAttention does not
+    packed = job.recipe.group_size > 1
     flash = job.recipe.flash_attention and dtype == torch.bfloat16 and is_flash_attn_2_available()
     with open_metrics(job) as metrics:
         features.fill(job.data, job.ranks)
         pairings = taught_pairings(job)
         config = sft_config(job)
-        attention = "flash_attention_2" if flash and not packed else "sdpa"
+        attention = ATTENTION if packed else "flash_attention_2" if flash else "sdpa"
         model = load_weights(job.source, dtype, attn_implementation=attention)
         parts = inputs, features, job.data
         collator = Packer(*parts, model) if packed else Collator(*parts)

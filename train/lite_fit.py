@@ -91,7 +91,7 @@ def _fit(measures: torch.Tensor, odds: torch.Tensor, shares: torch.Tensor, penal
     def head(values: torch.Tensor) -> Head:
         return Head(means, spreads, values[:count].clone(), values[count:].cumsum(0))
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    @torch.enable_grad()
     def loss(start: np.ndarray) -> tuple[float, np.ndarray]:
         values = torch.tensor(start, requires_grad=True)
         cost = _loss(head(values)(measures), odds, shares) + penalty * values[:count].square().sum()

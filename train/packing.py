@@ -5,24 +5,58 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-
-from sics.vlm.inputs import Batch
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
 
 from .batches import NO_LOSS, Collator, tokenize
 from .examples import Item
+
+ATTENTION = "sics_parts"
+
+Parts = list[tuple[int, list[int]]]
+"""For each run of the row's tokens: its length, and the runs that it sees, ending with itself."""
+
+
+def _attend(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    parts: Parts | None = None,
+    **options: Any,
+) -> tuple[torch.Tensor, None]:
+    """Part by part, since one mask over the row would cost the square of its length."""
+    if parts is None:
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)[0], None
+    sizes, outputs = [size for size, _ in parts], []
+    queries, keys, values = (whole.split(sizes, dim=2) for whole in (query, key, value))
+    for own, (size, seen) in zip(queries, parts, strict=True):
+        visible = [torch.cat([every[part] for part in seen], dim=2) for every in (keys, values)]
+        length = visible[0].shape[2]
+        mask = own.new_ones(1, 1, size, length, dtype=torch.bool).tril(length - size)
+        outputs.append(sdpa_attention_forward(module, own, *visible, mask, **options)[0])
+    return torch.cat(outputs, dim=1), None
+
+
+AttentionInterface.register(ATTENTION, _attend)
+AttentionMaskInterface.register(ATTENTION, sdpa_mask)
 
 
 @dataclass(frozen=True)
 class Packer(Collator):
     """A token keeps its position, and sees only what precedes it in its own example. So the loss
-    is that of the examples side by side."""
+    is that of the examples side by side. The model must be loaded with `ATTENTION`."""
 
     model: Any
 
-    def _rows(self, items: Sequence[Item]) -> Batch:
-        inputs, ids, labels, images, positions, digit_places = self.inputs, [], [], [], [], []
-        placed: dict[object, range] = {}
-        seen: list[tuple[range, list[int]]] = []
+    def _rows(self, items: Sequence[Item]) -> dict[str, Any]:
+        inputs, images, positions, digit_places = self.inputs, [], [], []
+        ids: list[int] = []
+        labels: list[int] = []
+        placed: dict[object, int] = {}
+        parts: Parts = []
         for number, item in enumerate(items):
             tokens, keys = tokenize(item, inputs), self.data.fingerprints(item)
             encoded = [self.features[key] for key in keys]
@@ -30,28 +64,26 @@ class Packer(Collator):
             own_positions = inputs.positions(self.model, whole, encoded)
             # A part runs from one image to the next. The last holds the reply, and is not shared.
             cuts = [place for place, token in enumerate(tokens.ids) if token == inputs.image_id]
-            before: list[int] = []
+            seen: list[int] = []
             for part, (start, end) in enumerate(zip([0, *cuts], [*cuts, None], strict=True)):
                 key = number if end is None else (*tokens.ids[:end], *keys[:part])
                 if key not in placed:
                     shown = encoded[max(0, part - 1) : part]
                     new = inputs.expand(tokens.ids[start:end], shown)
-                    placed[key] = range(len(ids), len(ids) + len(new))
-                    seen.append((placed[key], before))
-                    positions.append(own_positions[len(before) :][: len(new)])
+                    positions.append(own_positions[sum(parts[n][0] for n in seen) :][: len(new)])
+                    placed[key] = len(parts)
+                    parts.append((len(new), [*seen, len(parts)]))
                     ids += new
                     images += shown
-                before = [*before, *placed[key]]
+                seen.append(placed[key])
             labels += [NO_LOSS] * (len(ids) - tokens.reply_from_end - len(labels))
             labels += ids[len(labels) :]
             digit_places.append(len(ids) - tokens.digit_from_end)
-        mask = torch.zeros(len(ids), len(ids), dtype=torch.bool)
-        for part_places, before in seen:
-            mask[part_places.start : part_places.stop, [*before, *part_places]] = True
         return {
             "input_ids": torch.tensor([ids]),
             "image_features": torch.cat([image.features for image in images]),
-            "attention_mask": mask.tril()[None, None],
+            "attention_mask": torch.ones(1, len(ids), dtype=torch.long),
+            "parts": parts,
             "position_ids": torch.cat(positions).T[:, None].squeeze(0),
             "labels": torch.tensor([labels]),
             "digit_places": torch.tensor(digit_places),

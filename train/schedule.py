@@ -13,7 +13,7 @@ _FEW_STEPS = 100
 
 
 def pass_size(recipe: Recipe, processes: int) -> int:
-    """The examples in one forward pass. Unless packed, they must divide the global batch."""
+    """The examples in one forward pass. Refuses a global batch that does not divide."""
     whole = recipe.global_batch_size
     if whole % processes:
         raise InputError(
@@ -23,8 +23,6 @@ def pass_size(recipe: Recipe, processes: int) -> int:
     size = min(recipe.batch_size, whole // processes)
     if whole % (size * processes):
         fitting = max(n for n in range(1, size) if whole % (n * processes) == 0)
-        if recipe.group_size > 1:
-            return fitting
         raise InputError(
             f"global_batch_size ({whole}) must be a multiple of batch_size ({size}) times the "
             f"processes ({processes}). Set batch_size={fitting}."

@@ -1,7 +1,7 @@
 # For a laptop or any machine with no GPU.
 model: HuggingFaceTB/SmolVLM-256M-Instruct
 global_batch_size: 8
-batch_size: 8
+batch_size: 4
 learning_rate: 1.0e-3
 schedule: linear
 warmup_steps: 15

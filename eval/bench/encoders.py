@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from sics.errors import InputError
 from sics.extras import require
@@ -38,7 +39,7 @@ class Checkpoints:
 
         if encoder is Encoder.HPS:
             return partial(Hps, fetch_file(name), self.hps_architecture, device)
-        files = fetch_model(BASELINES.get(name, name))
+        files = fetch_model(name if Path(name).is_dir() else BASELINES.get(name, name))
         return partial(
             ClipText if encoder is Encoder.CLIP_T else EmbeddingJudge, name, files, device
         )

@@ -29,6 +29,15 @@ class Sheet:
     weight: Values
     values: dict[str, Values]
 
+    @property
+    def scored(self) -> NDArray[np.bool_]:
+        """Whether an image has any value."""
+        return np.asarray(~np.isnan(list(self.values.values())).all(0))
+
+    @property
+    def scored_subjects(self) -> int:
+        return len(np.unique(self.subject[self.scored]))
+
     def where(self, chosen: NDArray[np.bool_]) -> Self:
         own = {name: value[chosen] for name, value in vars(self).items() if name != "values"}
         return replace(self, **own, values={n: value[chosen] for n, value in self.values.items()})
@@ -80,7 +89,7 @@ class Resampled:
     """
 
     def __init__(self, suite: Suite, sheets: Sequence[Sheet]) -> None:
-        sheets = [s.where(~np.isnan(list(s.values.values())).all(0)) for s in sheets]
+        sheets = [sheet.where(sheet.scored) for sheet in sheets]
         self.means: list[dict[str, Values]] = [{} for _ in sheets]
         if len(subjects := np.concatenate([sheet.subject for sheet in sheets])):
             self._bootstrap = Bootstrap(subjects)

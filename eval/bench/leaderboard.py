@@ -6,7 +6,7 @@ from itertools import combinations, product
 import numpy as np
 from pydantic import BaseModel
 
-from sics.bootstrap import Interval
+from sics.bootstrap import SUBJECTS_TO_TELL_APART, Interval
 from sics.folder import Versioned
 from sics.records import Open
 
@@ -150,8 +150,8 @@ def _rank(
         paired = Resampled(suite, [sheets[ahead], sheets[behind]])
         first, second = (means[str(metric)] for means in paired.means)
         lead = paired.interval(first - second)
-        sure = all(models[name].intervals[str(metric)] for name in (ahead, behind))
-        if sure and lead and lead[0] > _ROUNDING:
+        fewest = min(sheets[name].scored_subjects for name in (ahead, behind))
+        if fewest >= SUBJECTS_TO_TELL_APART and lead and lead[0] > _ROUNDING:
             ranks[behind] += 1
         else:
             models[ahead].tied_with.append(behind)

@@ -15,6 +15,8 @@ _FEW_SUBJECTS = 10
 
 
 def on_judge(name: str, judge: Judge, rubrics: Collection[Rubric]) -> Iterator[str]:
+    if judge.trained_for and not judge.follows_rubrics:
+        yield f"{name} is a lite judge, and not the SICS model of DSH-Bench. It reads no prompt."
     if not (others := ", ".join(own.name for own in rubrics if own != judge.trained_for)):
         return
     if not judge.follows_rubrics:

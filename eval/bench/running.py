@@ -9,7 +9,7 @@ from sics.errors import InputError, refuse
 from sics.files import check_outputs
 from sics.folder import subject_fingerprint
 from sics.judges.loading import DEFAULT_JUDGE, trained_on
-from sics.judges.naming import Named
+from sics.judges.naming import Named, is_named_by_host
 from sics.pages import REPORT_FILE
 from sics.progress import counted
 from sics.rubric import Rubric
@@ -69,7 +69,7 @@ class Bench:
         rubrics = {of: ask for of, ask in asked.items() if isinstance(of, Rubric)}
         self._check_data(asked)
         judges = (judges or {DEFAULT_JUDGE: Named(DEFAULT_JUDGE)}) if rubrics else {}
-        panel = [self._seat(n, judges[n], rubrics, cache, options) for n in judges]
+        panel = [self._seat(name, judges, rubrics, cache, options) for name in judges]
         self._drop({ask for of, ask in rubrics.items() if not any(of in own.of for own in panel)})
         for entry in self.entries:
             inspect(entry, self.cases)
@@ -102,12 +102,14 @@ class Bench:
     def _seat(
         self,
         name: str,
-        named: Named,
+        judges: Mapping[str, Named],
         rubrics: Collection[Rubric],
         cache: bool,
         options: Mapping[str, Any],
     ) -> Asker:
-        judge = named.load(**options)
+        judge = (named := judges[name]).load(**options)
+        if is_named_by_host(name, named) and judge.name not in {*judges, *self._judges}:
+            name = judge.name
         own = [rubric for rubric in rubrics if can_answer(judge, rubric)]
         self._judges[name] = f"{judge.name}, identity {str(judge.identity)[:12]}"
         self._notes += notes.on_judge(name, judge, own)

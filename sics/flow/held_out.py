@@ -26,7 +26,7 @@ def score_held_out(
     source = resolve_model(str(judge.absolute()))
     shown = [(pair.id, [file_digest(image) for image in pair.images]) for pair in pairs]
     base = (source.base.identity, source.prompting.model_dump(exclude={"reply_order"}))
-    given = {
+    given: dict[str, object] = {
         "tuned": (base, source.prompting.reply_order, file_digest(judge / ADAPTER_FILE)),
         "untuned": base,
         BASELINE: None,

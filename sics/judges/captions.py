@@ -2,6 +2,7 @@
 
 import pickle
 from abc import abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -44,7 +45,7 @@ class CaptionJudge(Judge):
     def _judge(self, pairs: list[Images], explain: bool) -> list[Outcome]:
         refusals = list(map(too_thin, pairs))
         usable = [pair[0] for pair, refusal in zip(pairs, refusals, strict=True) if not refusal]
-        vectors = iter(self._images(usable) if usable else [])
+        vectors: Iterator[torch.Tensor] = iter(self._images(usable) if usable else [])
         return [
             refusal or self._compare(next(vectors), prompt_of(pair) or "")
             for pair, refusal in zip(pairs, refusals, strict=True)

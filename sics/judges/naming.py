@@ -36,6 +36,11 @@ def name_judges(words: Sequence[str], models: Sequence[str] = ()) -> dict[str, N
     return dict(found)
 
 
+def is_named_by_host(name: str, named: Named) -> bool:
+    """Whether it is a bare URL, which the name of the model that answers there tells better."""
+    return is_endpoint(named.judge) and name == _last_part(named.judge)
+
+
 def name_files(words: Sequence[str]) -> dict[str, Path]:
     found = [
         (name or _last_part(file), Path(file).expanduser()) for name, file in map(_split, words)

@@ -24,9 +24,9 @@ def draw(
     training pairs, and red a worse one."""
     sheet = Image.new("RGB", (2 * _SIDE + _GAP, _SIDE), "white")
     for place, (image, view) in enumerate(zip(images, views, strict=True)):
-        crop = np.asarray(image.crop(view.box.round().tolist()).resize((_SIDE, _SIDE)), float)
-        lead = (alike.max(1 - place).values - head.means[0]) / head.spreads[0]
-        lead, subject = _enlarged(lead.clamp(-1, 1), view), _enlarged(view.subject, view)
+        crop = np.asarray(image.crop(tuple(view.box.round().tolist())).resize((_SIDE, _SIDE)))
+        leads = (alike.max(1 - place).values - head.means[0]) / head.spreads[0]
+        lead, subject = _enlarged(leads.clamp(-1, 1), view), _enlarged(view.subject, view)
         tint = _TINT * np.sqrt(np.abs(lead)) * subject
         tinted = crop * (1 - tint) + np.where(lead > 0, _MATCHED, _UNMATCHED) * tint
         shaded = tinted * (_BACKGROUND + (1 - _BACKGROUND) * subject)

@@ -73,6 +73,13 @@ def test_ranks_that_subjects_cannot_tell_apart_are_tied(run, mock, tmp_path):
     }
 
 
+def test_two_subjects_put_no_model_ahead(run, mock, tmp_path):
+    read_marks(mock)
+    outputs(tmp_path / "few", [[5, 5], [5, 5]])
+    outputs(tmp_path / "all", [[0, 1]] * 4)
+    assert run("few", "all", status=3)["models"]["few"]["tied_with"] == ["all"]
+
+
 def test_a_second_run_asks_nothing_and_a_new_model_only_its_own(run, mock, tmp_path):
     requests = read_marks(mock)
     outputs(tmp_path / "a", [[1, 2]] * 4)

@@ -135,12 +135,12 @@ def test_an_epoch_has_each_example_its_own_pairings_and_references_side_by_side(
         batches = list(Passes(Schedule(recipe, 16, 1), 0, lambda e=epoch: 4 * e, references))
         pairings = range(16 + 16 * epoch, 32 + 16 * epoch)
         assert sorted(index for batch in batches for index in batch) == [*range(16), *pairings]
-        assert {len({references[index] for index in batch}) for batch in batches} == {2}
+        assert {len({references[index] for index in batch}) for batch in batches} == {1}
 
 
 def test_a_packed_training_with_pairings_learns_the_same_in_any_passes(train, siglip):
     settings = {"lite_pairs": 1, "group_size": 2, "digit_weight": 1}
-    whole, parts = train(**settings), train(**settings, batch_size=3)
+    whole, parts = train(**settings), train(**settings, batch_size=2)
     assert losses(parts) == approx(losses(whole), abs=1e-4)
     assert adapter_distance(whole, train(**settings | {"lite_pairs": 0})) > 1e-3
 

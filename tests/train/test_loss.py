@@ -15,7 +15,7 @@ from sics.train.batches import NO_LOSS, Collator
 from sics.train.examples import read_training_data
 from sics.train.features import FeatureStore
 from sics.train.loss import JudgeLoss, count
-from sics.train.packing import Packer
+from sics.train.packing import ATTENTION, Packer
 from sics.train.ranks import Ranks
 from sics.vlm.loading import load_inputs, load_model
 from sics.vlm.source import resolve_base, resolve_model
@@ -96,6 +96,7 @@ def test_cached_features_give_the_loss_of_the_stock_model_on_pixels(family, data
 @pytest.mark.parametrize("order", ["score-first", "explanation-first"])
 def test_a_packed_batch_is_shorter_and_has_the_same_loss(family, order, data, request):
     found = bench(request.getfixturevalue(family), data, order)
+    found.model.set_attn_implementation(ATTENTION)
     first, second, third, other, *_ = found.data.train
     examples = [
         first,
