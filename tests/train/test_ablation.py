@@ -7,18 +7,16 @@ from pathlib import Path
 import pytest
 import yaml
 
-from scripts.ablate import Grid
-from sics.config import read_config, shipped_configs
+from sics.config import shipped_configs
 from sics.recipe import load_recipe
 from tests.helpers import TINY, pair_rows, write_rows
 
 
 @pytest.mark.parametrize("name", shipped_configs("grids"))
 def test_each_run_of_a_shipped_grid_is_a_recipe_of_its_own(name):
-    grid, recipe = read_config(name, Grid), name.replace("7b", "7b-ordinal")
-    assert len({load_recipe(recipe, grid.every | own) for own in grid.runs.values()}) == len(
-        grid.runs
-    )
+    grid = yaml.safe_load(shipped_configs("grids")[name].read_text())
+    recipe, runs = name.replace("7b", "7b-ordinal"), grid["runs"].values()
+    assert len({load_recipe(recipe, grid["every"] | own) for own in runs}) == len(runs)
 
 
 def test_a_grid_gives_one_table_of_paired_differences(qwen, data, tmp_path):

@@ -1,7 +1,9 @@
 """The lite student on tiny encoders, and the pairings that it rates for a larger judge."""
 
+import io
 import json
 import shutil
+from base64 import b64decode
 
 import pytest
 import torch
@@ -12,7 +14,7 @@ from sics import InputError, load_judge, score_pairs
 from sics.data_prep.build import build_dataset
 from sics.lite.folder import load_student
 from sics.recipe import load_recipe
-from sics.statistics import kendall
+from sics.statistics import correlate
 from sics.train.examples import read_training_data
 from sics.train.job import Job
 from sics.train.lite_training import train_lite
@@ -60,7 +62,7 @@ def lite(siglip, tmp_path_factory):
 
 def test_it_learns_what_carries_over_to_new_subjects_and_its_card_says_from_what(lite):
     rows = score_pairs(load_judge(lite), lite.parent / "test/pairs.jsonl")
-    assert kendall([row.score for row in rows], [*range(6)] * 3) > 0.7
+    assert correlate([row.score for row in rows], [*range(6)] * 3).kendall > 0.7
     for row in rows:
         assert sum(row.probabilities) == approx(1) and min(row.probabilities) >= 0
         assert row.score == approx(sum(n * p for n, p in enumerate(row.probabilities)))
@@ -86,11 +88,17 @@ def test_with_no_judge_named_it_scores_and_explains_with_a_picture(lite, tmp_pat
     same, other = map(json.loads, result.stdout.splitlines())
     assert (same["judge"], same["explanation"]) == ("lite", None)
     assert same["score"] > other["score"]
+    assert Image.open(tmp_path / same["picture"]).size == (454, 224)
+
+
+def test_the_reference_is_drawn_greener_where_it_is_matched(lite):
     tints = []
-    for row in same, other:
-        red, green, _ = Image.open(tmp_path / row["picture"]).resize((1, 1)).getpixel((0, 0))
+    for generated in picture(1), picture(2):
+        url = load_judge(lite).score(picture(1), generated, explain=True).picture
+        drawn = Image.open(io.BytesIO(b64decode(url.partition(",")[2]))).crop((0, 0, 224, 224))
+        red, green, _ = drawn.resize((1, 1)).getpixel((0, 0))
         tints.append(green - red)
-    assert tints[0] > tints[1]
+    assert tints[0] > tints[1] + 20
 
 
 def test_served_it_gives_the_same_verdict_and_picture(lite):
