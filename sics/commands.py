@@ -71,13 +71,13 @@ def settings(words: list[str] | None, flag: str) -> list[tuple[str, str]]:
 
 @app.command()
 def score(
+    judge: Annotated[
+        list[str], typer.Option(help=f"{JUDGE_HELP} The default is lite.", show_default=False)
+    ] = [DEFAULT_JUDGE],  # noqa: B006
     images: Annotated[
         list[Path] | None,
         typer.Argument(metavar="[REFERENCE GENERATED...]", help="A reference, then its outputs."),
     ] = None,
-    judge: Annotated[
-        list[str], typer.Option(help=f"{JUDGE_HELP} The default is lite.", show_default=False)
-    ] = [DEFAULT_JUDGE],  # noqa: B006
     pairs: Annotated[Path | None, typer.Option(help="A pairs file, in place of images.")] = None,
     out: Annotated[Path | None, typer.Option(help="Write the scores here.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add explanations.")] = False,

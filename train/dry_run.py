@@ -29,7 +29,7 @@ from .ranks import Ranks
 from .resuming import Start, find_start
 from .schedule import Schedule, pass_size
 from .stand_in import save_stand_in
-from .trainer import weights_dtype
+from .trainer import computes_in_bf16, weights_dtype
 from .training import check_recipe
 
 _BYTES_A_TOKEN = 4
@@ -48,7 +48,8 @@ def describe_run(recipe: Recipe, layout: Layout, command: str, overwrite: bool =
         source, real = _resolve(recipe, data.info.rubric, Path(scratch))
         model, inputs = outline(recipe, source), load_inputs(source)
         if recipe.data:
-            FeatureStore(source, inputs, weights_dtype(recipe)).check(data, Ranks())
+            store = FeatureStore(source, inputs, weights_dtype(recipe), computes_in_bf16(recipe))
+            store.check(data, Ranks())
     start = Start()
     if real and recipe.data and recipe.output_dir:
         out = check_recipe(recipe, layout.total)[1]

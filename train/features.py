@@ -1,5 +1,6 @@
 """The vision tower is frozen, so each image is encoded once and kept on disk."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +24,18 @@ from .ranks import Ranks
 class FeatureStore:
     """Encoded images by fingerprint, for one model, pixel budget and precision."""
 
-    def __init__(self, source: ModelSource, inputs: InputBuilder, dtype: torch.dtype) -> None:
+    def __init__(
+        self, source: ModelSource, inputs: InputBuilder, dtype: torch.dtype, autocast: bool = False
+    ) -> None:
+        """With `autocast`, fp32 weights compute in bf16."""
         self._source = source
         self._inputs = inputs
         self._dtype = dtype
+        self._autocast = autocast and dtype == torch.float32
         self._max_pixels = source.prompting.max_pixels
         settings = inputs.processor.image_processor.to_dict()
         key = digest(source.base.identity, self._max_pixels, settings, dtype)
-        self._folder = features_folder() / key
+        self._folder = features_folder() / (digest(key, "bf16") if self._autocast else key)
 
     def __getitem__(self, fingerprint: str) -> EncodedImage:
         return EncodedImage(**load_file(self._path(fingerprint)))
@@ -69,7 +74,9 @@ class FeatureStore:
         tower = self._load_tower()
         with progress("Encoding images", len(images), "image") as bar:
             for fingerprint, path in images.items():
-                encoded = self._inputs.encode(tower, load_image(path, self._max_pixels))
+                with torch.autocast(tower.device.type, torch.bfloat16, self._autocast):
+                    encoded = self._inputs.encode(tower, load_image(path, self._max_pixels))
+                encoded = replace(encoded, features=encoded.features.to(self._dtype))
                 tensors = {name: value.contiguous() for name, value in vars(encoded).items()}
                 with staged(self._folder) as scratch:
                     save_file(tensors, scratch / self._path(fingerprint).name)

@@ -27,14 +27,14 @@ from .pairings import taught_pairings
 from .saving import describe_judge, write_description
 from .stopping import StopRequest
 from .supervisor import Supervisor
-from .trainer import JudgeTrainer, sft_config, weights_dtype
+from .trainer import JudgeTrainer, computes_in_bf16, sft_config, weights_dtype
 from .validation import Validator, chosen_step, out_of_patience
 
 
 def fit(job: Job, resumed: Training | None) -> None:
     recipe, ranks = job.recipe, job.ranks
     inputs = load_inputs(job.source)
-    features = FeatureStore(job.source, inputs, weights_dtype(recipe))
+    features = FeatureStore(job.source, inputs, weights_dtype(recipe), computes_in_bf16(recipe))
     training = Training(
         examples=len(job.data.train),
         base_parameters=outline(recipe, job.source).base_parameters,

@@ -38,13 +38,13 @@ logging.getLogger("accelerate.accelerator").addFilter(
 warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
 
 
-def _computes_in_bf16(recipe: Recipe) -> bool:
+def computes_in_bf16(recipe: Recipe) -> bool:
     return has_bf16() if recipe.precision == "auto" else recipe.precision == "bf16"
 
 
 def weights_dtype(recipe: Recipe) -> torch.dtype:
     """On a CPU the weights stay as the judge will run them, whatever the arithmetic."""
-    return torch.bfloat16 if has_gpu() and _computes_in_bf16(recipe) else torch.float32
+    return torch.bfloat16 if has_gpu() and computes_in_bf16(recipe) else torch.float32
 
 
 def sft_config(job: Job) -> SFTConfig:
@@ -65,7 +65,7 @@ def sft_config(job: Job) -> SFTConfig:
         max_grad_norm=recipe.max_grad_norm,
         seed=recipe.seed,
         use_cpu=not has_gpu(),
-        bf16=_computes_in_bf16(recipe),
+        bf16=computes_in_bf16(recipe),
         activation_checkpointing=recipe.activation_checkpointing,
         deepspeed=job.deepspeed and job.deepspeed.settings(),
         ddp_find_unused_parameters=False,
