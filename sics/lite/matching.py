@@ -13,16 +13,21 @@ MEASURES = (
     "best parts",
     "worst parts",
     "nothing new",
-    "hue",
-    "hue, backwards",
-    "cast",
-    "lightness",
+    "paired",
+    "paired parts",
+    "colour",
     "shading",
     "texture",
     "layout",
 )
 _PART = 0.3
 _SHARPNESS = 30
+_MUTUAL_SHARPNESS = 20
+_ANY_PATCH = 0.1
+_DIMMED = torch.tensor([0.5, 1, 1])
+"""Lightness counts for half, since the lighting changes it."""
+_UNSEEN = 0.02
+"""A difference in colour that is hardly seen."""
 _FLOOR = 0.1
 
 
@@ -63,23 +68,27 @@ def cosines(reference: View, generated: View, whitening: Whitening) -> torch.Ten
 def measure(reference: View, generated: View, alike: torch.Tensor) -> torch.Tensor:
     """The `MEASURES`, from the views' `cosines`. More is more alike in each."""
     weights, best = reference.weights, alike.max(1).values
-    # Each patch is held against a blend of those that match it best.
-    forwards, backwards = (_SHARPNESS * alike).softmax(1), (_SHARPNESS * alike.T).softmax(1)
+    # Two patches are paired as far as each is the other's best match, and both are subject.
+    mutual = (_MUTUAL_SHARPNESS * alike).softmax(0) * (_MUTUAL_SHARPNESS * alike).softmax(1)
+    paired = mutual * weights[:, None] * (generated.subject + _ANY_PATCH)
+    shares = paired / paired.sum()
     own, other = reference.colours.mean(1), generated.colours.mean(1)
-    change, lightness = own - forwards @ other, own[:, 0] - forwards @ other[:, 0]
+    apart = torch.cdist(own * _DIMMED, other * _DIMMED)
+    # Each patch is held against a blend of those that match it best.
+    blend = (_SHARPNESS * alike).softmax(1)
+    lightness = own[:, 0] - blend @ other[:, 0]
     return torch.stack(
         [
             weights @ best,
             _lowest(-best, weights).neg(),
             _lowest(best, weights),
             generated.weights @ alike.max(0).values,
-            -weights @ change[:, 1:].norm(dim=-1),
-            -generated.weights @ (other - backwards @ own)[:, 1:].norm(dim=-1),
-            -(weights @ change[:, 1:]).norm(),
-            -weights @ lightness.abs(),
+            paired.sum().log(),
+            (shares * alike).sum(),
+            -((shares * apart).sum() + _UNSEEN).log(),
             -weights @ (lightness - weights @ lightness).abs(),
-            -weights @ (_roughness(reference) - forwards @ _roughness(generated)).abs(),
-            -_warp(reference, forwards),
+            -weights @ (_roughness(reference) - blend @ _roughness(generated)).abs(),
+            -_warp(reference, blend),
         ]
     )
 
