@@ -1,11 +1,11 @@
 # For a laptop or any machine with no GPU.
 model: HuggingFaceTB/SmolVLM-256M-Instruct
-global_batch_size: 8
+global_batch_size: 4
 batch_size: 4
 learning_rate: 1.0e-3
 schedule: linear
 warmup_steps: 15
-epochs: 3
+epochs: 4
 lora_rank: 16
 lora_alpha: 32
 
@@ -14,5 +14,5 @@ digit_weight: 0.25
 squared_error_weight: 0.1
 
 # A few hundred pairs are soon learnt by heart. New pairings of their images are not.
-lite_pairs: 1.25
-group_size: 4
+lite_pairs: 1
+group_size: 2

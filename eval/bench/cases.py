@@ -1,6 +1,5 @@
 """A suite's cases: choosing, grouping and counting them, and writing them for a generator."""
 
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,15 +9,15 @@ from typing import Any
 from sics.cells import plain_name
 from sics.errors import InputError, refuse
 from sics.files import check_outputs, write_lines
-from sics.reading import read_lines, to_lines
+from sics.reading import to_lines
 from sics.tables import Table
 
-from .suites.base import Case, Source, Suite
+from .suites.base import Case, Source, Suite, is_case_list
 
+BILINGUAL = ("prism", "osbench")
 CROSS = " × "
 TIERS = {"easy": 0, "mid": 1, "medium": 1, "hard": 2}
 _MOST_GROUPS = 60
-_OUR_LINE = r'\{"id": ".*", "sample": 0, "subject": '
 
 Groups = dict[str, dict[str, list[int]]]
 """By field and value, the places of the cases."""
@@ -31,7 +30,8 @@ def file_key(name: str) -> str:
 
 def read_cases(suite: Suite, source: Source) -> list[Case]:
     if not (cases := suite.read(source)):
-        raise InputError(f"{source.path} holds no {suite.name} case. Check --data and --language.")
+        language = f" in the language {source.language}" * (suite.name in BILINGUAL)
+        raise InputError(f"{source.path} holds no {suite.name} case{language}.")
     refuse(list(_unusable_names(cases, source.path)))
     return cases
 
@@ -75,10 +75,11 @@ def group_cases(suite: Suite, cases: Sequence[Case], by: Sequence[str] = ()) -> 
     own = suite.breakdowns or _telling_fields(cases)
     found: Groups = {}
     for fields in (word.split("+") for word in [*own, *asked]):
-        groups = defaultdict(list)
+        groups, spellings = defaultdict(list), dict[str, str]()
         for place, case in enumerate(cases):
             if all(values := [case.group(field) or "" for field in fields]):
-                groups[CROSS.join(values)].append(place)
+                name = CROSS.join(values)
+                groups[spellings.setdefault(file_key(name), name)].append(place)
         if groups:
             found[CROSS.join(fields)] = dict(sorted(groups.items(), key=_in_order))
     return found
@@ -119,11 +120,11 @@ def write_cases(path: Path, suite: Suite, cases: Sequence[Case], samples: int) -
     check_outputs([path])
     if path.suffix.lower() != ".jsonl":
         raise InputError(f"--cases writes JSON Lines. Name the file {path.stem}.jsonl.")
-    if path.exists() and not re.match(_OUR_LINE, next(read_lines(path), "")):
+    if path.exists() and not is_case_list(path):
         raise InputError(f"{path} holds something else. Choose another file for --cases.")
 
     def row(case: Case, sample: int) -> dict[str, Any]:
-        references = list(map(str, case.references))
+        references = [str(reference.absolute()) for reference in case.references]
         own = {
             "id": case.id,
             "sample": sample,

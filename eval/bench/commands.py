@@ -1,5 +1,6 @@
 """`sics bench`: a command a suite, and those that build one."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Literal
@@ -23,7 +24,7 @@ from sics.judges.naming import name_files, name_judges
 from sics.pages import REPORT_FILE
 from sics.progress import counted, log
 
-from .cases import choose_cases, count_table, group_cases, read_cases, write_cases
+from .cases import BILINGUAL, choose_cases, count_table, group_cases, read_cases, write_cases
 from .encoders import Checkpoints
 from .suites import SUITES, custom
 from .suites.base import Source, Suite
@@ -53,7 +54,7 @@ def run_suite(
     cases: Annotated[
         Path | None, typer.Option(help="Only write what to generate to this JSON Lines file.")
     ] = None,
-    samples: Annotated[int, typer.Option(min=1, max=1000, help="With --cases: images a case.")] = 1,
+    samples: Annotated[int, typer.Option(min=1, max=1000, help="Images a case, at least.")] = 1,
     check: Annotated[
         bool, typer.Option("--check", help="Only check the data and the outputs.")
     ] = False,
@@ -98,10 +99,14 @@ def run_suite(
         if cases:
             write_cases(cases, suite, found, samples)
             print(count_table(found, groups).text())
+            checking.check_data(found)
             log.info(f"Wrote {counted(len(found) * samples, 'image')} to generate: {cases}")
             return
         names = [case.id for case in every]
-        entries = [find_outputs(name, path, suite, found, names) for name, path in folders.items()]
+        entries = [
+            replace(find_outputs(name, path, suite, found, names), wanted=samples)
+            for name, path in folders.items()
+        ]
         if check or not out:
             raise typer.Exit(0 if checking.check(suite, found, entries) else UNSCORED_STATUS)
     if entries:
@@ -138,7 +143,7 @@ for _suite in SUITES.values():
 def _choose_suite(name: str, rubric: str | None, language: str) -> Suite:
     if rubric and name != custom.SUITE.name:
         raise InputError(f"{name} has rubrics of its own. --rubric is for the custom suite.")
-    if language != "en" and name not in ("prism", "osbench"):
+    if language != "en" and name not in BILINGUAL:
         raise InputError(f"{name} has one language. Leave --language out.")
     return custom.under(rubric) if rubric else SUITES[name]
 

@@ -7,6 +7,7 @@ from sics.judges.base import Judge
 from sics.progress import counted
 from sics.rubric import Rubric
 
+from .figures import Sheet
 from .leaderboard import Leaderboard
 from .outputs import Entry
 from .suites.base import Case, Suite
@@ -45,6 +46,16 @@ def on_files(entry: Entry, suite: Suite, cases: Sequence[Case]) -> Iterator[str]
             yield f"{entry.name}: {counted(len(found), 'image')} {what}. The first: {found[0]}"
 
 
+def on_strata(entry: Entry, sheet: Sheet, suite: Suite, cases: Sequence[Case]) -> Iterator[str]:
+    if field := suite.mean_of:
+        had = {cases[place].group(field) for place in sheet.case[sheet.scored]}
+        if absent := sorted({str(c.group(field)) for c in cases if c.group(field) not in had}):
+            yield (
+                f"{entry.name} has no score in the {field} {', '.join(absent)}. "
+                "Its means are of the others, and do not compare with whole ones."
+            )
+
+
 def on_verdicts(entry: Entry) -> Iterator[str]:
     errors: dict[str, str] = {}
     counts = Counter[tuple[str, str]]()
@@ -81,4 +92,4 @@ def on_ranks(board: Leaderboard, subjects: int) -> Iterator[str]:
     elif board.common:
         yield "No case has a score for every model, so the ranks compare unlike things."
     if 0 < subjects < _FEW_SUBJECTS:
-        yield f"With scores for only {counted(subjects, 'subject')}, the intervals are wide."
+        yield f"With scores for only {counted(subjects, 'subject')}, the ranks are rough."

@@ -51,10 +51,12 @@ class Entry:
     folder: Path = Path()
     strays: list[Path] = field(default_factory=list)
     """Images that belong to no case."""
+    wanted: int = 1
+    """The samples that each case should have at least."""
 
     @property
     def samples(self) -> int:
-        return max(Counter(output.case for output in self.outputs).values())
+        return max(self.wanted, *Counter(output.case for output in self.outputs).values())
 
     def counts(self, cases: int) -> dict[str, int]:
         return {
@@ -70,6 +72,7 @@ class Entry:
         had = {(output.case, output.sample) for output in self.outputs}
         counts, samples = Counter(case for case, _ in had), self.samples
         usual = [sample for sample, _ in Counter(o.sample for o in self.outputs).most_common()]
+        usual += [str(number) for number in range(samples) if str(number) not in usual]
         for place, case in enumerate(cases):
             lacking = [sample for sample in usual if (place, sample) not in had]
             for sample in lacking[: samples - counts[place]]:
@@ -87,11 +90,13 @@ def find_outputs(
     known = {*places, *map(file_key, every)}
     found: dict[tuple[int, str], Output] = {}
     strays = []
-    for path in walk_images(root):
-        stem, sample = file_key(path.relative_to(root).with_suffix("").as_posix()), "0"
-        start, _, number = stem.rpartition("_")
-        numbered = number.isdecimal() and start in known
-        if numbered and (stem not in known or "{sample}" in suite.output_name):
+    stems = {p: file_key(p.relative_to(root).with_suffix("").as_posix()) for p in walk_images(root)}
+    samples = set(stems.values()) - known
+    for path, stem in stems.items():
+        (start, _, number), sample = stem.rpartition("_"), "0"
+        # With cases mug and mug_1, the file mug_1 is a sample only where others are numbered.
+        numbered = stem not in known or not samples.isdisjoint([f"{start}_0", f"{stem}_0"])
+        if numbered and number.isdecimal() and start in known:
             stem, sample = start, str(int(number))
         if stem in places and (places[stem], sample) not in found:
             found[places[stem], sample] = Output(places[stem], sample, path)

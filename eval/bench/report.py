@@ -1,6 +1,7 @@
 """Writes `leaderboard.json`, its page, its tables and each image's scores."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -8,9 +9,10 @@ import numpy as np
 
 from sics.bootstrap import RESAMPLES
 from sics.charts import BLUE, GREY, chart_url, new_axes
+from sics.errors import InputError
 from sics.files import staged, write_lines
 from sics.pages import REPORT_FILE, preview, render
-from sics.reading import to_lines
+from sics.reading import read_json, to_lines
 from sics.scoring import scores_path
 from sics.tables import FORMS, TABLES_FOLDER, shown, write_tables
 
@@ -18,9 +20,8 @@ from . import tabulating
 from .figures import Sheet
 from .leaderboard import OTHER_WEIGHTS, Leaderboard
 from .outputs import Entry, Output
-from .suites.base import Case, Suite
+from .suites.base import LEADERBOARD_FILE, Case, Suite
 
-LEADERBOARD_FILE = "leaderboard.json"
 _SHOWN = 3
 
 Gallery = dict[str, list[Output]]
@@ -55,6 +56,13 @@ def table_files(out: Path) -> list[Path]:
         if path.suffix in FORMS
         and (path.stem in tabulating.NAMES or path.stem.startswith(tabulating.PREFIX))
     ]
+
+
+def remove_image_scores(out: Path) -> None:
+    """Those of an earlier leaderboard, which may have had other models."""
+    with suppress(InputError):
+        for name in read_json(out / LEADERBOARD_FILE, Leaderboard).models:
+            scores_path(out, Path(name).name).unlink(missing_ok=True)
 
 
 def write_image_scores(entry: Entry, sheet: Sheet, cases: Sequence[Case], out: Path) -> None:

@@ -23,8 +23,14 @@ from .encoders import Checkpoints
 from .figures import Sheet, fill_sheet
 from .leaderboard import Leaderboard, measure
 from .outputs import Entry, inspect
-from .report import LEADERBOARD_FILE, Gallery, choose_gallery, write_image_scores, write_report
-from .suites.base import Case, Encoder, Suite
+from .report import (
+    Gallery,
+    choose_gallery,
+    remove_image_scores,
+    write_image_scores,
+    write_report,
+)
+from .suites.base import LEADERBOARD_FILE, Case, Encoder, Suite
 
 
 @dataclass
@@ -146,9 +152,11 @@ class Bench:
         board.judges, board.rubrics = self._judges, [o.name for o in asked if isinstance(o, Rubric)]
         subjects = {int(own) for sheet in sheets.values() for own in sheet.subject[sheet.whole]}
         board.notes = [*self._notes, *notes.on_ranks(board, len(subjects))]
+        remove_image_scores(self.out)
         for entry in self.entries:
             board.notes += [
                 *notes.on_files(entry, self.suite, self.cases),
+                *notes.on_strata(entry, sheets[entry.name], self.suite, self.cases),
                 *notes.on_verdicts(entry),
             ]
             write_image_scores(entry, sheets[entry.name], self.cases, self.out)

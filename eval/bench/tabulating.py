@@ -61,7 +61,7 @@ def _ranking(
 
 def _coverage(board: Leaderboard) -> Table:
     return Table(
-        ["Model", "Expected", "Scored", "Missing", "Broken", "Unscored", "Copies", "Stray"],
+        ["Model", "Expected", "Scored", "Missing", "Broken", "Unscored", "Copies", "Strays"],
         [
             [name, r.expected, r.n, r.missing, r.broken, r.unscored, r.copies, r.strays]
             for name, r in board.models.items()

@@ -137,7 +137,8 @@ def test_pairings_come_from_training_images_alone_with_soft_labels(lite):
 
 
 def test_an_epoch_has_each_example_its_own_pairings_and_references_side_by_side():
-    recipe = load_recipe("smolvlm-cpu", {"lite_pairs": 1, "epochs": 2})
+    settings = {"lite_pairs": 1, "epochs": 2, "global_batch_size": 8, "group_size": 4}
+    recipe = load_recipe("smolvlm-cpu", settings)
     references = [index // 4 for index in range(48)]
     for epoch in range(2):
         batches = list(Passes(Schedule(recipe, 16, 1), 0, lambda e=epoch: 4 * e, references))

@@ -1,5 +1,6 @@
 """What a suite is made of: its cases, what is asked about each, and its metrics."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -7,9 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sics.errors import InputError
+from sics.reading import read_lines
 from sics.records import Open, Row, Verdict
 from sics.rubric import Rubric
 from sics.statistics import Values
+
+LEADERBOARD_FILE = "leaderboard.json"
 
 
 class Encoder(Enum):
@@ -120,6 +124,16 @@ class Line(Row, Open):
     """A row of a suite's file, which need not have an id."""
 
     id: str = ""
+
+
+def is_case_list(path: Path) -> bool:
+    """Whether --cases wrote it."""
+    return bool(re.match(r'\{"id": ".*", "sample": 0, "subject": ', next(read_lines(path), "")))
+
+
+def is_result(path: Path) -> bool:
+    """Whether --cases or a leaderboard wrote it."""
+    return is_case_list(path) or (path.parent.parent / LEADERBOARD_FILE).exists()
 
 
 def find_file(path: Path, *names: str) -> Path:

@@ -69,6 +69,9 @@ def _read(source: Source) -> list[Case]:
     owners: dict[str, Path] = {}
     cases: list[Case] = []
     problems: list[str] = []
+    if rows and rubric.roles.reference is not None and not any(row.reference for row in rows):
+        found = ", ".join(rows[0].others)
+        raise InputError(f'{file}: no row has a "reference".' + f" It has: {found}." * bool(found))
     for row in rows:
         try:
             cases.append(_case(row, file.parent, rubric, seen, owners))

@@ -4,16 +4,30 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from sics.cells import as_number, plain_name
+from pydantic import BeforeValidator
+
+from sics.cells import as_number, as_text, plain_name
 from sics.errors import InputError, PairError, refuse
 from sics.photos import walk_images
 from sics.reading import read_rows
 from sics.records import Name, Record, Text, Verdict
 from sics.rubric import Rubric, load_rubric
 
-from .base import Answered, Ask, Case, Line, Released, Source, Suite, inside, scaled, wrong_layout
+from .base import (
+    Answered,
+    Ask,
+    Case,
+    Line,
+    Released,
+    Source,
+    Suite,
+    inside,
+    is_result,
+    scaled,
+    wrong_layout,
+)
 
 _ASK = "panel"
 _DIMENSIONS = {
@@ -26,6 +40,8 @@ _DIMENSIONS = {
 }
 _SHORT = {plain_name(word): short for short, long in _DIMENSIONS.items() for word in (short, long)}
 _FIELDS = ("benchmark", "rubric", "prompt_set", "group")
+_WHOLE = BeforeValidator(lambda value: value if isinstance(value, list | dict) else as_text(value))
+_Key = Annotated[Name, _WHOLE]
 
 
 class _Judgement(Record):
@@ -36,15 +52,15 @@ class _Judgement(Record):
 
 
 class _Row(Line):
-    concept_id: Name
-    prompt_idx: Name
+    concept_id: _Key
+    prompt_idx: _Key
     prompt: Text = None
     benchmark: Text = None
     prompt_set: Text = None
     group: Text = None
     rubric: Literal["identity", "sc40", "identity_legacy_si_pf_vq"] = "identity"
     method: Text = None
-    seed: Text = None
+    seed: Annotated[str | None, _WHOLE] = None
     judges: dict[str, _Judgement | None] | None = None
 
     @property
@@ -55,7 +71,8 @@ class _Row(Line):
 
 
 def _rows(path: Path) -> list[_Row]:
-    if not (files := [path] if path.is_file() else sorted(path.rglob("[!.]*.jsonl"))):
+    found = [path] if path.is_file() else sorted(path.rglob("[!.]*.jsonl"))
+    if not (files := [file for file in found if not is_result(file)]):
         raise wrong_layout(path, "ROWS.jsonl")
     return [row for file in files for row in read_rows(file, _Row)]
 
