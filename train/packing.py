@@ -8,6 +8,7 @@ import torch
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
+from transformers.models.llama.modeling_llama import eager_attention_forward
 
 from .batches import NO_LOSS, Collator, tokenize
 from .examples import Item
@@ -30,13 +31,15 @@ def _attend(
     """Part by part, since one mask over the row would cost the square of its length."""
     if parts is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)[0], None
+    # On a CPU, the fused kernel's backward pass is the slower one for parts this short.
+    attend: Any = eager_attention_forward if query.is_cpu else sdpa_attention_forward
     sizes, outputs = [size for size, _ in parts], []
     queries, keys, values = (whole.split(sizes, dim=2) for whole in (query, key, value))
     for own, (size, seen) in zip(queries, parts, strict=True):
         visible = [torch.cat([every[part] for part in seen], dim=2) for every in (keys, values)]
         length = visible[0].shape[2]
-        mask = own.new_ones(1, 1, size, length, dtype=torch.bool).tril(length - size)
-        outputs.append(sdpa_attention_forward(module, own, *visible, mask, **options)[0])
+        mask = own.new_full((1, 1, size, length), -torch.inf).triu(1 + length - size)
+        outputs.append(attend(module, own, *visible, mask, **options)[0])
     return torch.cat(outputs, dim=1), None
 
 

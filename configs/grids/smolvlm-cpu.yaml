@@ -1,5 +1,6 @@
 # For scripts/ablate.py. Each run changes one thing in the first, and all take as many steps.
-every: {max_steps: 80}
+# They are short, so every step goes to the rated examples, which are what the changes act on.
+every: {max_steps: 230, eval_steps: 230, lite_pairs: 0}
 runs:
   recipe: {}
   no-explanation: {explanations: false}
