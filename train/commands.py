@@ -54,7 +54,8 @@ def train(
     """Fine-tune a judge on chat examples, or go on from its last checkpoint."""
     if recipe == LITE:
         if processes * nodes > 1 or deepspeed or dry_run:
-            raise InputError("lite trains in one process, in minutes. Give it only its settings.")
+            flags = "--dry-run, --processes, --nodes and --deepspeed"
+            raise InputError(f"lite trains in one process, in minutes. Leave out {flags}.")
         print(train_lite(load_student(parse_changes(settings or [])), overwrite=overwrite))
         return
     chosen = load_recipe(recipe, parse_changes(settings or []))

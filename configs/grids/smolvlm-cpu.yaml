@@ -1,6 +1,5 @@
 # For scripts/ablate.py. Each run changes one thing in the first, and all take as many steps.
-# They are short, so every step goes to the rated examples, which are what the changes act on.
-every: {max_steps: 230, eval_steps: 230, lite_pairs: 0}
+every: {max_steps: 170, eval_steps: 170, schedule: constant}
 runs:
   recipe: {}
   no-explanation: {explanations: false}
