@@ -59,7 +59,7 @@ def test_a_busy_port_is_refused(embedded, judge):
     [("0.0.0.0", None, True), ("0.0.0.0", KEY, False), ("::1", None, False)],
 )
 def test_a_public_address_with_no_key_is_warned_of(host, key, warned, monkeypatch, caplog):
-    monkeypatch.setattr(serving, "_bind", lambda options: socket.socket())
+    monkeypatch.setattr(socket.socket, "bind", lambda *_: None)
     monkeypatch.setattr(serving, "_serve_embedded", lambda *_: None)
     serving.serve({}, ServeOptions(host=host, api_key=key))
     assert ("anyone who can reach" in caplog.text) == warned

@@ -164,7 +164,7 @@ def test_a_bad_request_gets_its_cause_and_the_server_goes_on(chat, body, status,
     [
         ({"model": None}, "name one of judge, explaining"),
         ({"reference": None}, "1 to 7 reference images"),
-        ({"prompt": "a dog"}, "prompt: Extra"),
+        ({"caption": "a dog"}, "caption: Extra"),
         ({"generated": inline(saved(picture(1, (300, 300)), "JPEG")[:900])}, "cannot be read"),
     ],
 )
