@@ -58,6 +58,7 @@ def write_examples(count: int, folder: Path) -> None:
 
 def peak_kib(model: Path, data: Path) -> int:
     settings = [f"model={model}", f"data={data}", f"output_dir={data / 'judge'}"]
+    settings += ["lite_pairs=0", "group_size=1", "lora_whitening=0"]
     command = [sys.executable, "-P", "-c", _TRAIN_UNTIL_THE_FIRST_STEP, "train", "smolvlm-cpu"]
     environment = os.environ | {"SICS_CACHE": str(data / "cache"), "CUDA_VISIBLE_DEVICES": ""}
     return int(subprocess.check_output([*command, *settings], env=environment))

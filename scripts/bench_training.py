@@ -34,6 +34,15 @@ from sics.train.training import train_judge
 from sics.vlm.loading import load_inputs, load_weights
 from sics.vlm.source import resolve_base
 
+# Both must do the same training, and stock SFT has none of these.
+_STOCK_SETTINGS = {
+    "digit_weight": 0,
+    "squared_error_weight": 0,
+    "lite_pairs": 0,
+    "group_size": 1,
+    "lora_whitening": 0,
+}
+
 
 def train_stock(recipe: Recipe) -> list[float]:
     """TRL's own collator, sampler and loss, with our trainer's arguments, text and image sizes."""
@@ -113,9 +122,8 @@ def main() -> None:
         model = options.model or load_recipe(options.recipe).model
         if options.random_weights:
             model = save_random_model(model, work / "model", options.device)
-        # Stock SFT has no terms for the score.
-        settings = {"model": model, "data": work / "data", "digit_weight": 0}
-        settings |= {"squared_error_weight": 0, **parse_changes(options.settings)}
+        settings = {"model": model, "data": work / "data", **_STOCK_SETTINGS}
+        settings |= parse_changes(options.settings)
         seconds, losses = {}, {}
         for name, train in {"ours": train_ours, "stock": train_stock}.items():
             recipe = load_recipe(options.recipe, settings | {"output_dir": work / name})
