@@ -13,6 +13,8 @@ from .cards import write_card
 from .examples import read_training_data, why_no_lite
 from .ranks import Ranks
 
+_FEW_SUBJECTS = 10
+
 
 def train_lite(student: Student, *, overwrite: bool = False) -> Path:
     """Returns `output_dir`. It cross-validates, so it learns from the validation examples too."""
@@ -58,4 +60,9 @@ def train_lite(student: Student, *, overwrite: bool = False) -> Path:
         write_card(info, scratch, "lite-card.md")
     if fit.validation.kendall is not None:
         log.info(f"Cross-validated over subjects, its τ is {fit.validation.kendall:.3f}.")
+    if (subjects := len(info.fingerprints.subjects)) < _FEW_SUBJECTS:
+        log.warning(
+            f"it learned from only {subjects} subjects, so it may do far worse on others. "
+            "Hold it against the shipped lite with `sics align`."
+        )
     return out

@@ -57,6 +57,7 @@ def lite(siglip, tmp_path_factory):
     blends(folder / "test", range(50, 53))
     result = sics("train", "lite", "data=data", "output_dir=mine", "directions=4", cwd=folder)
     assert result.returncode == 0, result.stderr
+    assert "only 6 subjects" in result.stderr
     return folder / "mine"
 
 
