@@ -53,6 +53,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     lora_alpha: int = Field(default=32, gt=0)
     lora_dropout: Number = Field(default=0, ge=0, lt=1)
     lora_targets: Names = _PROJECTIONS
+    lora_whitening: int = Field(default=0, ge=0, le=512)
 
     digit_weight: Number = Field(default=0, ge=0)
     squared_error_weight: Number = Field(default=0, ge=0)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from random import Random
 from typing import Any, cast
 
 import torch
@@ -26,6 +27,9 @@ from .job import Job
 from .loss import JudgeLoss, count
 from .schedule import Passes
 from .supervisor import diverged
+from .whitening import AdapterWhitening
+
+_EXAMPLES_TO_WHITEN = 48
 
 # The libraries warn of what they do themselves: the trainer fills in the generation settings and
 # takes accumulation over from Accelerate, and DeepSpeed calls collectives by their old names.
@@ -120,6 +124,16 @@ class JudgeTrainer(SFTTrainer):
         )
         # The loss is already a share of its step's, so the trainer must not divide it again.
         self.model_accepts_loss_kwargs = True
+        self._whitening = AdapterWhitening(job.recipe.lora_whitening, self._run_sample)
+        if job.recipe.lora_whitening:
+            self.add_callback(self._whitening)
+
+    def _run_sample(self) -> None:
+        train = self._job.data.train
+        self.model.eval()
+        for item in Random(0).sample(train, min(len(train), _EXAMPLES_TO_WHITEN)):
+            batch = self._prepare_inputs(self.data_collator([item]))
+            self._loss(self.model, batch, count(batch).to(self.args.device))
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         job, items = self._job, cast(Any, self._items)
@@ -153,6 +167,7 @@ class JudgeTrainer(SFTTrainer):
         if not all(value.isfinite().all() for value in weights.values()):
             raise diverged(f"the adapter is not finite after step {self.state.global_step}", job)
         if job.ranks.is_main:
+            weights = self._whitening.plain(weights)
             save_adapter(self.model, weights, job.source, Path(output_dir))
 
     def create_model_card(self, *_: Any, **__: Any) -> None:

@@ -8,6 +8,7 @@ warmup_steps: 15
 epochs: 4
 lora_rank: 16
 lora_alpha: 32
+lora_whitening: 64
 
 # Plain SFT gives the score one token in fifty.
 digit_weight: 0.25

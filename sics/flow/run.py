@@ -29,6 +29,7 @@ _SAMPLE_SETTINGS = {
     "global_batch_size": "2",
     "lite_pairs": "0",
     "group_size": "1",
+    "lora_whitening": "0",
 }
 _SAMPLE_VALIDATION_SHARE = 0.05
 _OUTPUTS = ("sample", "data", "judge", "scores", "tables", "alignment.json", "report.html")

@@ -48,6 +48,7 @@ def settings(qwen, tmp_path_factory):
         "save_steps": 1,
         "digit_weight": 0.25,
         "squared_error_weight": 0.1,
+        "lora_whitening": 4,
     }
 
 
