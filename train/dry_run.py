@@ -71,13 +71,15 @@ def describe_run(recipe: Recipe, layout: Layout, command: str, overwrite: bool =
         steps += f", with {len(data.validation):,} more for validation"
     if start.finished or start.checkpoint:
         steps += f"; {start.checkpoint.step if start.checkpoint else 'all'} are done already"
+    whitened = f", with {recipe.lora_whitening} components of their inputs whitened"
+    processes = f"{layout.total} process{'es' * (layout.total > 1)}"
     facts = {
         "Launch command": command,
         "Model": recipe.model,
         "Base parameters": f"{model.base_parameters:,}",
         "Trainable parameters": f"{model.trainable_parameters:,}, in {len(model.adapted)} adapters"
-        f" ({in_tower} on the vision tower)",
-        "Global batch": f"{recipe.global_batch_size} = {layout.total} processes × "
+        f" ({in_tower} on the vision tower){whitened * bool(recipe.lora_whitening)}",
+        "Global batch": f"{recipe.global_batch_size} = {processes} × "
         f"{schedule.pass_size} a pass × {schedule.accumulation} accumulation steps",
         "Steps": steps,
         "Tokens an example": f"{'' if real else 'about '}{median(p.tokens for p in passes):.0f} "

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
+from sics.eval.wording import FEW_SUBJECTS
 from sics.judges.base import Judge
 from sics.progress import counted
 from sics.rubric import Rubric
@@ -12,7 +13,7 @@ from .leaderboard import Leaderboard
 from .outputs import Entry
 from .suites.base import Case, Suite
 
-_FEW_SUBJECTS = 10
+_ENOUGH_TO_DIFFER = 10
 
 
 def on_judge(name: str, judge: Judge, rubrics: Collection[Rubric]) -> Iterator[str]:
@@ -79,7 +80,7 @@ def on_verdicts(entry: Entry) -> Iterator[str]:
         if cut := counts[judge, "cut"]:
             yield f"{lead} read only the start of a long prompt for {counted(cut, 'image')}."
     for (ask, judge), own in scores.items():
-        if len(own) == 1 and counts[judge, ask] >= _FEW_SUBJECTS:
+        if len(own) == 1 and counts[judge, ask] >= _ENOUGH_TO_DIFFER:
             yield f"{entry.name}: {judge} gave every image the same score ({ask})."
 
 
@@ -91,5 +92,5 @@ def on_ranks(board: Leaderboard, subjects: int) -> Iterator[str]:
         )
     elif board.common:
         yield "No case has a score for every model, so the ranks compare unlike things."
-    if 0 < subjects < _FEW_SUBJECTS:
+    if 0 < subjects < FEW_SUBJECTS:
         yield f"With scores for only {counted(subjects, 'subject')}, the ranks are rough."

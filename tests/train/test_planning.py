@@ -59,6 +59,12 @@ def test_the_dry_run_counts_the_tokens_of_a_model_without_its_weights(qwen, data
         describe_run(recipe.model_copy(update={"max_length": longest - 1}), Layout(), "")
 
 
+def test_the_dry_run_names_the_whitening_and_a_lone_process(qwen):
+    found = facts(describe_run(load_recipe("smolvlm-cpu", {"model": str(qwen)}), Layout(), ""))
+    assert found["Trainable parameters"].endswith("with 64 components of their inputs whitened")
+    assert found["Global batch"].startswith("4 = 1 process ×")
+
+
 def test_each_remedy_lowers_the_estimate_and_the_one_gpu_recipe_fits_its_card():
     kinds = ("zero2", "zero3", "zero3-offload")
     zero2, zero3, offload = (gib("qwen2.5-vl-7b", Layout(8, kind)) for kind in kinds)
