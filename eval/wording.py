@@ -4,13 +4,13 @@ import reprlib
 from collections.abc import Iterator, Sequence
 
 from sics.progress import counted
+from sics.statistics import FEW_SUBJECTS
 from sics.tables import shown
 
 from .agreement import Agreement, Comparison
 from .alignment import Alignment, Labels
 from .tabulating import tabulate
 
-FEW_SUBJECTS = 10
 _NAMED = 5
 _SOURCES = {"human": "human ratings", "model": "model labels", "constructed": "constructed ratings"}
 

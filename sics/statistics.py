@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel
 
 MIN_PAIRS = 3
+FEW_SUBJECTS = 10  # Figures from fewer get a warning
 
 Values = NDArray[np.float64]
 

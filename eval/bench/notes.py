@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from sics.eval.wording import FEW_SUBJECTS
 from sics.judges.base import Judge
 from sics.progress import counted
 from sics.rubric import Rubric
+from sics.statistics import FEW_SUBJECTS
 
 from .figures import Sheet
 from .leaderboard import Leaderboard
