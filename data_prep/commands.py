@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -14,6 +14,7 @@ from sics.io.spreadsheets import as_number, as_scale, plain_name
 from sics.judges.registry import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT
 from sics.judges.specs import is_named_by_host, name_files, name_judges
 from sics.pairs import pair_files, read_pairs, write_pairs
+from sics.preferences import choices_in
 from sics.records import Source
 from sics.rubric import load_rubric
 from sics.runtime.logs import counted, log
@@ -69,10 +70,12 @@ def import_(
         bool, typer.Option("--skip-refused", help="List bad rows, and import the others.")
     ] = False,
     rubric: options.RubricOption = None,
+    pattern: options.PatternOption = None,
+    ranks: Annotated[bool, typer.Option("--ranks", help="A form's numbers are ranks.")] = False,
 ) -> None:
     """Turn tables, other tools' files or folders of images into a pairs file."""
     columns = {plain_name(field): name for field, name in settings(column, "--column")}
-    read_options = ReadOptions(columns, listed(raters), sheet, images, references)
+    read_options = ReadOptions(columns, listed(raters), sheet, images, references, pattern, ranks)
     limits = None if scale is None else as_scale(scale)
     meaning = RatingOptions(load_rubric(rubric), limits, source, settings(without, "--without"))
     summary = import_pairs(sources, out, read_options, meaning, skip_refused=skip_refused)
@@ -86,7 +89,9 @@ def import_(
         f"{summary.unscored} with no score{left_out} + {len(summary.refused)} refused"
     )
     ratings = sum(len(pair.ratings) for pair in summary.pairs)
-    print(f"{counted(len(summary.pairs), 'pair')}, with {counted(ratings, 'rating')}")
+    choices = len(choices_in(summary.pairs))
+    preferences = f" and {counted(choices, 'preference')}" if choices else ""
+    print(f"{counted(len(summary.pairs), 'pair')}, with {counted(ratings, 'rating')}{preferences}")
     log.info(f"Wrote {out}")
 
 
@@ -98,7 +103,9 @@ def label(
     ],
     pairs: Annotated[Path | None, typer.Argument(help="A pairs file.")] = None,
     references: ReferencesOption = None,
-    outputs: Annotated[Path | None, typer.Option(help="A folder of generated images.")] = None,
+    outputs: Annotated[
+        list[Path] | None, typer.Option(help="A folder of generated images. Repeatable.")
+    ] = None,
     model: options.ModelsOption = None,
     max_calls: Annotated[int | None, typer.Option(min=0, help="Maximum number of calls.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the calls, and stop.")] = False,
@@ -112,12 +119,13 @@ def label(
     precision: options.PrecisionOption = "auto",
     max_tokens: options.MaxTokensOption = None,
     max_pixels: options.MaxPixelsOption = None,
+    pattern: options.PatternOption = None,
 ) -> None:
     """Score and explain pairs with one or more teacher models."""
     if pairs and not (references or outputs):
         rows = read_pairs(pairs)
     elif references and outputs and not pairs:
-        rows = pair_folders(references, outputs)
+        rows = pair_folders(references, *outputs, pattern=pattern)
     else:
         raise InputError("give either a pairs file, or both --references and --outputs.")
     check_outputs(
@@ -172,12 +180,26 @@ def select(
     rubric: options.RubricOption = None,
     max_tokens: options.MaxTokensOption = None,
     max_pixels: options.MaxPixelsOption = None,
+    maximum: Annotated[
+        Repeated, typer.Option("--max", metavar="NAME=VALUE", help="An upper limit. Repeatable.")
+    ] = None,
+    mode: Annotated[
+        Literal["doubtful", "random", "stratified"],
+        typer.Option(help="How --count picks. For a test set, use random or stratified."),
+    ] = "doubtful",
+    by: Annotated[
+        Repeated, typer.Option(metavar="FIELD", help="The strata. Default: subject and generator.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Random seed for the sample.")] = 0,
 ) -> None:
-    """Pick the pairs that most need a human rating, or keep those above thresholds."""
-    from .labelling.select import at_least, most_worth_rating, opinions_on
+    """Pick pairs for people to rate, or keep those within thresholds."""
+    from .labelling import select as picking
 
-    if not (count or minimum):
-        raise InputError("give --count N, or --min NAME=VALUE.")
+    if not (count or (mode == "doubtful" and (minimum or maximum))):
+        raise InputError("give --count N, or --min or --max NAME=VALUE. A --mode needs --count.")
+    if by and mode != "stratified":
+        raise InputError("--by names the strata of --mode stratified. Add that mode.")
+    maxima = {name: _number(value) for name, value in settings(maximum, "--max", numeric=True)}
     thresholds = {name: _number(value) for name, value in settings(minimum, "--min", numeric=True)}
     files, judges = name_files(scores or []), name_judges(judge or [], model or [])
     refuse([f"two are named {name!r}. Write NAME=VALUE." for name in files.keys() & judges.keys()])
@@ -187,15 +209,22 @@ def select(
     for name, spec in judges.items():
         scorer = spec.load(rubric=rubric, max_tokens=max_tokens, max_pixels=max_pixels)
         by_judge[name] = score_pairs(scorer, rows)
-    if thresholds:
-        selected, dropped = at_least(rows, by_judge, thresholds)
+    if thresholds or maxima:
+        selected, dropped = picking.at_least(rows, by_judge, thresholds, maxima)
         for name, drop in dropped.items():
-            print(f"{name}: {drop.below} below {thresholds[name]:g}, {drop.no_value} with no value")
-    if count:
-        selected = most_worth_rating(selected, opinions_on(rows, by_judge), count)
+            below = f"{drop.below} below {thresholds[name]:g}, " if name in thresholds else ""
+            above = f"{drop.above} above {maxima[name]:g}, " if name in maxima else ""
+            print(f"{name}: {below}{above}{drop.no_value} with no value")
+    if count and mode == "random":
+        selected = picking.at_random(selected, count, seed)
+    elif count and mode == "stratified":
+        opinions = picking.opinions_on(rows, by_judge)
+        selected = picking.stratified(selected, opinions, count, seed, by or [])
+    elif count:
+        selected = picking.most_worth_rating(selected, picking.opinions_on(rows, by_judge), count)
     if not selected:
         raise InputError(f"none of the {len(rows)} pairs is left. --count skips human-rated pairs.")
-    write_pairs(out, selected)
+    write_pairs(out, picking.with_scores(selected, by_judge))
     log.info(f"Wrote {out}")
     print(f"kept {len(selected)} of {counted(len(rows), 'pair')}")
 
@@ -300,7 +329,9 @@ def build(
         sharegpt=sharegpt,
     )
     for name, split in info.splits.items():
-        print(f"{name}: {counted(split.pairs, 'pair')}, {counted(len(split.subjects), 'subject')}")
+        counts = [counted(split.pairs, "pair"), counted(len(split.subjects), "subject")]
+        counts += [counted(split.comparisons, "comparison")] if split.comparisons else []
+        print(f"{name}: {', '.join(counts)}")
     if info.repeats:
         print(f"repeated: {counted(info.repeats, 'more training example')}")
     for reason, ids in info.dropped.items():

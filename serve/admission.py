@@ -19,7 +19,7 @@ from starlette.requests import ClientDisconnect, Request
 from .bodies import MAX_CHARACTERS
 from .config import DEFAULT_MAX_QUEUE, GatewayConfig
 from .errors import ApiError, as_api_error
-from .image_inputs import MAX_BODY_BYTES, MAX_IMAGES
+from .image_inputs import MAX_BODY_BYTES, MAX_GENERATED, MAX_IMAGES
 
 Result = TypeVar("Result")
 Prepare = Callable[[bytes], tuple[Result, int]]
@@ -29,6 +29,7 @@ _UPLOAD_SECONDS = 120
 _IN_MEMORY_BYTES = 2**20
 _LARGE_BODY_BYTES = 16 * 2**20
 _THREADS = 2
+_MAX_LOADED = MAX_IMAGES - 1 + MAX_GENERATED
 # On its way to the model, a pixel or a character takes up to 20 bytes, in several copies.
 _PIXELS_PER_QUEUE_SLOT = 200_000
 
@@ -36,7 +37,7 @@ _PIXELS_PER_QUEUE_SLOT = 200_000
 class Admission:
     def __init__(self, config: GatewayConfig) -> None:
         self._max_queue, self._pending = config.terms.max_queue, 0
-        self._largest_request = MAX_IMAGES * config.models[0].prompting.max_pixels + MAX_CHARACTERS
+        self._largest_request = _MAX_LOADED * config.models[0].prompting.max_pixels + MAX_CHARACTERS
         budget = _PIXELS_PER_QUEUE_SLOT * max(self._max_queue, DEFAULT_MAX_QUEUE)
         self._pixels = _PixelBudget(max(budget, self._largest_request))
         self._threads = ThreadPoolExecutor(_THREADS)

@@ -11,21 +11,22 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from sics.errors import PairError
 from sics.references import Reference, as_reference, mark_in_order
 
-from .image_inputs import MAX_IMAGES
+from .image_inputs import MAX_GENERATED, MAX_IMAGES
 
 MAX_CHARACTERS = 1_000_000
 # Each value of a JSON body follows one of these marks, and takes far more memory than text.
 _MAX_JSON_MARKS = 10_000
 _JSON_MARKS = b",[{"
 _JSON_OBJECT = TypeAdapter(dict[str, Any])
+_MAX_FILES = 2 * MAX_IMAGES + MAX_GENERATED
 _IMAGE_FIELDS = ("reference", "generated")
-_REPEATED_FIELDS = ("reference", "box", "mask", "name")
+_REPEATED_FIELDS = ("generated", "reference", "box", "mask", "name")
 
 
 class ScoreBody(BaseModel, extra="forbid"):
     model: str | None = None
     reference: list[InstanceOf[Reference]] = []
-    generated: str | bytes
+    generated: str | bytes | list[str | bytes]
     explain: bool = False
     prompt: str | None = None
 
@@ -42,6 +43,8 @@ def read_score_body(headers: Headers, content: bytes) -> ScoreBody:
     count_text({name: value for name, value in fields.items() if name not in _IMAGE_FIELDS})
     given = fields.get("reference") or []
     references = list(map(_read_reference, given if isinstance(given, list) else [given]))
+    if isinstance(images := fields.get("generated"), list) and not 0 < len(images) <= MAX_GENERATED:
+        raise PairError(f"generated: send 1 to {MAX_GENERATED} images, not {len(images)}")
     return ScoreBody.model_validate(fields | {"reference": references})
 
 
@@ -78,7 +81,7 @@ async def _read_form(headers: Headers, content: bytes) -> dict[str, Any]:
             yield content[start : start + 2**20]
 
     try:
-        form = await MultiPartParser(headers, stream(), max_files=2 * MAX_IMAGES).parse()
+        form = await MultiPartParser(headers, stream(), max_files=_MAX_FILES).parse()
     except (MultiPartException, ValueError) as error:  # an older Starlette raises either
         raise PairError(f"the form cannot be read: {getattr(error, 'message', error)}") from error
     fields: dict[str, Any] = {}
@@ -94,4 +97,6 @@ async def _read_form(headers: Headers, content: bytes) -> dict[str, Any]:
                 fields[name] = value
     finally:
         await form.close()
+    if generated := repeated.pop("generated"):
+        fields["generated"] = generated if len(generated) > 1 else generated[0]
     return fields | {"reference": mark_in_order(*repeated.values())}

@@ -120,6 +120,8 @@ def _check_can_share_server(sources: Mapping[str, ModelSpec]) -> None:
             reason = "are not adapters on one base model"
         elif first.prompting.max_pixels != other.prompting.max_pixels:
             reason = "have different pixel budgets"
+        elif first.prompting.subject_crop != other.prompting.subject_crop:
+            reason = "differ in subject_crop"
         elif other_name == base_name(sources):
             raise InputError(f"{other_name} is the name of the base model. Write NAME=JUDGE.")
         else:

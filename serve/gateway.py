@@ -10,6 +10,7 @@ from functools import partial
 from importlib.resources import files
 from typing import NamedTuple
 
+from PIL.Image import Image
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
@@ -17,7 +18,7 @@ from starlette.responses import HTMLResponse, JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from sics.chat.prompts import check_references
-from sics.errors import PairError
+from sics.errors import PairError, attempt
 from sics.images.copies import is_copy
 from sics.judges.base import JudgeInput
 from sics.judges.named_subjects import check_names, join_subjects, split_by_subject
@@ -45,10 +46,15 @@ _UNSUPPORTED = ("guided_choice", "logprob_token_ids")
 _PAGE_POLICY = "default-src 'unsafe-inline'; img-src blob: data:; connect-src 'self'"
 
 
-class _LoadedPair(NamedTuple):
+Subjects = dict[str | None, JudgeInput]
+"""One generated image, paired with each named subject's references."""
+
+
+class _LoadedPairs(NamedTuple):
     model: ServedModel
-    subjects: dict[str | None, JudgeInput]
+    outputs: list[Subjects | PairError]
     explain: bool
+    as_list: bool
 
 
 class Gateway:
@@ -128,38 +134,67 @@ class Gateway:
     async def _post(self, request: Request, send: Send) -> None:
         engine = EngineClient(self._app, request.scope, request.receive)
         if (path := request.scope["path"]) == "/v1/score":
-            load = partial(self._load_pair, request.headers)
+            load = partial(self._load_pairs, request.headers)
             async with self._admission.admit(request, load) as loaded:
                 await (await self._score(loaded, engine))(request.scope, request.receive, send)
         else:
             async with self._admission.admit(request, self._prepare_chat_body) as content:
                 await engine.post(path, content, send)
 
-    async def _score(self, loaded: _LoadedPair, engine: EngineClient) -> JSONResponse:
-        (model, subjects, explain), verdicts = loaded, {}
+    async def _score(self, loaded: _LoadedPairs, engine: EngineClient) -> JSONResponse:
+        model, verdicts = loaded.model, []
+        for subjects in loaded.outputs:
+            try:
+                if isinstance(subjects, PairError):
+                    raise subjects
+                verdicts.append(await self._judge(loaded, subjects, engine))
+            except PairError as error:
+                if not loaded.as_list:
+                    raise
+                verdicts.append(Verdict(score=None, error=str(error), judge=model.judge_name))
+        rows = [verdict.model_dump() for verdict in verdicts]
+        return JSONResponse({"verdicts": rows} if loaded.as_list else rows[0])
+
+    async def _judge(
+        self, loaded: _LoadedPairs, subjects: Subjects, engine: EngineClient
+    ) -> Verdict:
+        model, verdicts = loaded.model, {}
         for name, pair in subjects.items():
             if self._score_directly:
-                verdict = await self._score_directly(pair, explain, engine.hang_up)
+                verdict = await self._score_directly(pair, loaded.explain, engine.hang_up)
             else:
-                verdict = await engine.judge(model.name, model.prompting, pair, explain)
+                verdict = await engine.judge(model.name, model.prompting, pair, loaded.explain)
             update = {"is_copy": pair.is_copy, "judge": model.judge_name}
             verdicts[name] = verdict.model_copy(update=update)
-        return JSONResponse(join_subjects(verdicts).model_dump())
+        return join_subjects(verdicts)
 
-    def _load_pair(self, headers: Headers, content: bytes) -> tuple[_LoadedPair, int]:
-        body = read_score_body(headers, content)
+    def _load_pairs(self, headers: Headers, content: bytes) -> tuple[_LoadedPairs, int]:
+        body, loader = read_score_body(headers, content), self._images
         model = self._find_model(body.model)
         check_references(model.prompting.rubric, len(body.reference))
         check_names(body.reference)
-        *shown, generated = images = self._images.load([*body.reference, body.generated])
-        image_of, subjects = dict(zip(body.reference, shown, strict=True)), {}
-        for name, references in split_by_subject(body.reference).items():
-            own = [image_of[reference] for reference in references]
-            whole = self._images.load(cut) if (cut := uncut(references)) else []
-            copied = is_copy([*own, *whole], generated)
-            subjects[name] = JudgeInput([*own, generated], body.prompt, all_cut(references), copied)
-        loaded = _LoadedPair(model, subjects, body.explain)
-        return loaded, count_pixels(images) + len(body.prompt or "")
+        several = body.generated if isinstance(body.generated, list) else []
+        single = [] if isinstance(body.generated, list) else [body.generated]
+        images = loader.decode_all([*body.reference, *single])
+        image_of = dict(zip(body.reference, images, strict=False))
+        image_of |= {whole: loader.decode(whole) for whole in uncut(body.reference)}
+
+        def pair_with(generated: Image) -> Subjects:
+            subjects = {}
+            for name, references in split_by_subject(body.reference).items():
+                own, marked = [image_of[reference] for reference in references], all_cut(references)
+                copied = is_copy([*own, *(image_of[r] for r in uncut(references))], generated)
+                shown = loader.fit([*own, generated], marked)
+                subjects[name] = JudgeInput(shown, body.prompt, marked, copied)
+            return subjects
+
+        # In a list, a broken image fails only its own verdict.
+        outputs = [attempt(lambda s: pair_with(loader.decode(s)), source) for source in several]
+        outputs = outputs or [pair_with(images[-1])]
+        pairs = [pair for row in outputs if isinstance(row, dict) for pair in row.values()]
+        held = {id(image): image for pair in pairs for image in pair.images}
+        loaded = _LoadedPairs(model, outputs, body.explain, bool(several))
+        return loaded, count_pixels(list(held.values())) + len(body.prompt or "")
 
     def _prepare_chat_body(self, content: bytes) -> tuple[bytes, int]:
         body = read_json(content)

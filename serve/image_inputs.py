@@ -15,11 +15,13 @@ from sics.errors import PairError
 from sics.images.loading import data_url
 from sics.references import Reference, as_reference, load_reference
 from sics.vlm.families import family_of
+from sics.vlm.subject_crop import load_cropper
 
 from .config import GatewayConfig
 
 MAX_BODY_BYTES = 64 * 2**20
 MAX_IMAGES = MAX_REFERENCES + 1
+MAX_GENERATED = 16
 MAX_IMAGE_PIXELS = 64_000_000
 _FETCH_TIMEOUT_SECONDS = 10
 # `urlsplit` caches its recent arguments, whatever their size.
@@ -36,20 +38,31 @@ class RequestImageLoader:
         self._limits = offer.terms
         self._family = family_of(offer.base_folder) if offer.base_folder else None
         self._max_pixels = offer.models[0].prompting.max_pixels
+        self._crop = load_cropper(offer.models[0].prompting)
 
     def load(self, sources: Sequence[str | bytes | Reference]) -> list[Image]:
-        """Load the images at the model's input size, so that vLLM does not resize them."""
+        """Load the images as the model sees them."""
+        return self.fit(self.decode_all(sources))
+
+    def decode_all(self, sources: Sequence[str | bytes | Reference]) -> list[Image]:
         if len(sources) > MAX_IMAGES:
             raise PairError(f"a request can have at most {MAX_IMAGES} images, not {len(sources)}")
-        budget, images = self._max_pixels, []
+        images = []
         for number, source in enumerate(sources, start=1):
             try:
-                resolved = as_reference(source).map_images(self._resolve)
-                image = load_reference(resolved, budget, MAX_IMAGE_PIXELS)
-                images.append(self._family.resize(image, budget) if self._family else image)
+                images.append(self.decode(source))
             except PairError as error:
                 raise PairError(f"image {number} of {len(sources)}: {error}") from error
         return images
+
+    def decode(self, source: str | bytes | Reference) -> Image:
+        resolved = as_reference(source).map_images(self._resolve)
+        return load_reference(resolved, self._max_pixels, MAX_IMAGE_PIXELS)
+
+    def fit(self, images: Sequence[Image], marked: bool = False) -> list[Image]:
+        """Crop a pair's images, and give them the model's size so that vLLM does not resize."""
+        family, cropped = self._family, self._crop(images, marked)
+        return [family.resize(image, self._max_pixels) for image in cropped] if family else cropped
 
     def rewrite(self, messages: object) -> int:
         """Clean chat messages and load their images, in place. Returns the number of pixels."""

@@ -76,7 +76,7 @@ def serve(sources: Sources, options: ServeOptions) -> None:
 
 def _serve_embedded(sources: Sources, options: ServeOptions, listener: socket.socket) -> None:
     runtime = options.runtime.resolve()
-    config = _config(sources, options, runtime.precision)
+    config = _config(sources, options, runtime.cache_name)
     log.info(f"Loading the embedded engine, on {runtime.device} in {runtime.precision}")
     from .embedded.scheduler import VlmScheduler
 

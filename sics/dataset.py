@@ -1,12 +1,13 @@
 """The folder of chat examples that `sics data build` writes and `sics train` reads."""
 
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import BaseModel
 
 from sics.io.jsonl import read_json
 from sics.judge_folder import Versioned, check_version
-from sics.records import Source
+from sics.records import IF_SET, Source
 from sics.rubric import Rubric, load_rubric
 
 TRAIN_FILE = "train.jsonl"
@@ -20,6 +21,8 @@ class SplitInfo(BaseModel):
     subjects: list[str]
     levels: dict[int, int] = {}
     """How many pairs have each target score."""
+    comparisons: Annotated[int, IF_SET] = 0
+    """How many examples are preferences between two of the pairs."""
 
 
 class DatasetInfo(Versioned):

@@ -1,13 +1,13 @@
 """`judge.json`: the metadata of a judge folder."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel
 
 from sics.errors import InputError
 from sics.io.jsonl import read_json
-from sics.records import Source
+from sics.records import IF_GIVEN, IF_SET, Source
 from sics.rubric import Prompting
 
 JUDGE_FILE = "judge.json"
@@ -25,6 +25,10 @@ class TrainedOn(BaseModel):
     subjects: list[str]
     images: list[str]
 
+    def __or__(self, other: Self) -> Self:
+        subjects, images = {*self.subjects, *other.subjects}, {*self.images, *other.images}
+        return type(self)(subjects=sorted(subjects), images=sorted(images))
+
 
 class Validation(BaseModel):
     """Agreement with the validation examples' scores. An undefined figure is None."""
@@ -34,6 +38,14 @@ class Validation(BaseModel):
     kendall: float | None
     spearman: float | None
     mae: float | None
+    preference_accuracy: Annotated[float | None, IF_GIVEN] = None
+
+    @property
+    def agreement(self) -> float | None:
+        """τ, or else its equivalent for preferences. Both run from -1 to 1."""
+        if self.kendall is not None or self.preference_accuracy is None:
+            return self.kendall
+        return 2 * self.preference_accuracy - 1
 
 
 class Training(BaseModel):
@@ -63,6 +75,8 @@ class JudgeInfo(Prompting, frozen=True):
     settings: dict[str, Any]
     training: Training
     versions: dict[str, str]
+    arbitrary_scale: Annotated[bool, IF_SET] = False
+    """Whether it learned only from preferences."""
 
 
 def read_judge_info(folder: Path) -> JudgeInfo | None:

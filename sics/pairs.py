@@ -10,6 +10,7 @@ from sics.errors import InputError, refuse
 from sics.io.files import write_lines
 from sics.io.jsonl import in_line_order, read_rows, stream_rows, to_lines
 from sics.photo_lists import is_photo_list, pair_photos, read_photo_list
+from sics.preferences import bad_preferences
 from sics.records import Pair, Rating
 from sics.references import as_reference, files_of
 from sics.rubric import Rubric
@@ -38,7 +39,12 @@ def read_pairs(path: str | Path, check: PairsCheck = lambda pairs: (), seed: int
         pairs = [_resolve_images(pair, folder) for pair in pair_photos(read_photo_list(path), seed)]
         refuse(in_line_order(dict.fromkeys(check(pairs)), path))
         return pairs
-    return read_rows(path, Pair, lambda rows: check([_resolve_images(p, folder) for p in rows]))
+
+    def find_problems(rows: list[Pair]) -> Iterable[str]:
+        pairs = [_resolve_images(pair, folder) for pair in rows]
+        return list(bad_preferences(pairs)) or check(pairs)
+
+    return read_rows(path, Pair, find_problems)
 
 
 def stream_pairs(path: Path) -> Iterator[Pair]:

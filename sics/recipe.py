@@ -76,6 +76,9 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     activation_checkpointing: bool = False
     flash_attention: bool = True
 
+    subject_crop: bool = False
+    int8_encoder: bool = False
+
     def settings(self) -> dict[str, Any]:
         """The settings that affect the judge. The others may change when a run is resumed."""
         return self.model_dump(mode="json", exclude=_IO_SETTINGS | _SPEED_SETTINGS)

@@ -38,7 +38,7 @@ def _as_list(value: object) -> object:
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
-def _lower(value: object) -> object:
+def lower_case(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
@@ -55,6 +55,8 @@ def _check_sum_is_one(probabilities: list[float]) -> list[float]:
 
 IF_SET = Field(exclude_if=lambda value: not value)
 """Marks a field that is written only if it has a value."""
+IF_GIVEN = Field(exclude_if=lambda value: value is None)
+"""The same, for a number that may be 0."""
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Text = Annotated[str | None, BeforeValidator(_blank_to_none)]
@@ -115,7 +117,7 @@ class Rating(ExtensibleRecord):
     rater: Name
     score: Number
     explanation: Text = None
-    source: Annotated[Source, BeforeValidator(_lower)]
+    source: Annotated[Source, BeforeValidator(lower_case)]
     rubric: Text = None
     scale: tuple[Number, Number] | None = None
     original: Original | None = None
@@ -237,6 +239,8 @@ class Example(Row):
     """A soft target: the probability of each level, lowest level first."""
     constructed: Annotated[bool, IF_SET] = False
     """Whether all of the pair's ratings follow from a rule."""
+    preference: Annotated[Number, Field(ge=0, le=1)] | None = None
+    """If set, the last two images were compared, and this share of the votes went to the first."""
 
 
 class Verdict(Record):

@@ -78,12 +78,24 @@ class Rubric(_HashedModel, frozen=True):
         return tuple(map(str, self.levels)) if one_digit else ()
 
 
+class SubjectCrop(BaseModel, frozen=True):
+    """The DINOv2 model that finds the subject to which each image is cropped."""
+
+    finder: str
+    revision: str | None
+
+
 class Prompting(BaseModel, frozen=True):
     """The settings that a caller needs to build the inputs that a judge was trained on."""
 
     rubric: Rubric
     reply_order: ReplyOrder = "score-first"
     max_pixels: int = Field(default=DEFAULT_MAX_PIXELS, gt=0)
+    subject_crop: Annotated[SubjectCrop | None, IF_SET] = None
+
+    def __repr_args__(self) -> list[tuple[str | None, Any]]:
+        """Cache keys include the repr, so the crop appears only if it is set."""
+        return [field for field in super().__repr_args__() if field != ("subject_crop", None)]
 
 
 def load_rubric(name: str | Path | None = None) -> Rubric:

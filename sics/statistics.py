@@ -45,6 +45,20 @@ def kendall(scores: Values, targets: Values) -> float | None:
     return float(scipy.stats.kendalltau(scores, targets).statistic)
 
 
+def preference_hits(leads: ArrayLike, shares: ArrayLike) -> Values:
+    """1 where the image with the higher score was preferred, 0.5 for equal scores, NaN for a tie.
+
+    `leads` is the first image's score minus the second's, and `shares` is its share of the votes.
+    """
+    chosen = np.sign(np.asarray(shares, float) - 0.5)
+    return np.where(chosen == 0, np.nan, (1 + chosen * np.sign(np.asarray(leads, float))) / 2)
+
+
+def preference_accuracy(leads: ArrayLike, shares: ArrayLike) -> float | None:
+    hits = preference_hits(leads, shares)
+    return None if np.isnan(hits).all() else float(np.nanmean(hits))
+
+
 def rescale(scores: Scores, old: Scale, new: Scale) -> Scores:
     """Map scores linearly from one scale onto another."""
     return new[0] + (scores - old[0]) * (new[1] - new[0]) / (old[1] - old[0])

@@ -11,10 +11,11 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageEnhance
 
 from sics.cli.app import main
 from sics.runtime.logs import log
@@ -213,3 +214,35 @@ def served(*command, port=None, **options):
     finally:
         process.terminate()
         process.wait()
+
+
+def as_preferences(rows):
+    """The rows with no ratings, and a preference for each two of a subject that were rated."""
+    bare = [{name: value for name, value in row.items() if name != "ratings"} for row in rows]
+    for (first, own), (second, _) in combinations(zip(rows, bare, strict=True), 2):
+        if first["subject"] == second["subject"]:
+            lead = first["ratings"][0]["score"] - second["ratings"][0]["score"]
+            result = "win" if lead > 0 else "loss" if lead < 0 else "tie"
+            preference = {
+                "rater": "a",
+                "source": "model",
+                "against": second["id"],
+                "result": result,
+            }
+            own.setdefault("preferences", []).append(preference)
+    return bare
+
+
+def blends(folder, subjects):
+    """Each subject fades into another picture, and is rated by how much of it is left."""
+    folder.mkdir()
+    rows = []
+    for subject in subjects:
+        picture(subject).save(folder / f"{subject}.png")
+        for score in range(6):
+            name = f"{subject}-{score}.png"
+            mixed = Image.blend(picture(1000 + 6 * subject + score), picture(subject), score / 5)
+            ImageEnhance.Brightness(mixed).enhance(0.98).save(folder / name)
+            pair = {"id": name, "reference": f"{subject}.png", "generated": name}
+            rows.append(pair | {"subject": subject, "ratings": [rating(score, source="model")]})
+    return write_rows(folder / "pairs.jsonl", rows)

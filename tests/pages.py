@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.helpers import CHROMIUM
 
@@ -11,12 +11,35 @@ MARKUP = '<img src="http://127.0.0.1:9/x" onerror="document.title=1"><b>bold</b>
 
 
 @contextmanager
-def offline_page(path, width):
+def chromium():
     if not CHROMIUM:
         pytest.skip("Chromium is not installed")
-    url, requests = path.as_uri(), []
+    expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@contextmanager
+def gallery_page(folder, width=1280):
+    """The gallery, opened from its report. It may load only files of that folder."""
+    requests, errors = [], []
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": width, "height": 800})
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto((folder / "report.html").as_uri())
+        page.get_by_role("link", name="Gallery").click()
+        expect(page.get_by_role("status")).to_contain_text("images")
+        yield page
+        assert page.locator("b, [onerror]").count() == 0 and errors == []
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert all(url.startswith(("data:", folder.as_uri())) for url in requests)
+
+
+@contextmanager
+def offline_page(path, width):
+    url, requests = path.as_uri(), []
+    with chromium() as browser:
         page = browser.new_page(viewport={"width": width, "height": 800})
         page.on("request", lambda request: requests.append(request.url))
         page.goto(url)

@@ -108,7 +108,7 @@ class ValidateAndSaveCallback(TrainerCallback):
         validation = self.validator.measure(step)
         self.metrics.add_validation(validation)
         if self.job.recipe.report_to == "wandb":
-            items = self.job.data.validation
+            items = [item for item in self.job.data.validation if item.preference is None]
             sample = items[:: max(1, len(items) // _SAMPLE_VERDICTS)][:_SAMPLE_VERDICTS]
             verdicts = self.validator.verdicts(sample, explain=True)
             if self.metrics.tracker:

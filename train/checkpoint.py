@@ -144,9 +144,9 @@ def _differences(job: TrainingJob, folder: Path, resuming: bool = False) -> str:
 
 
 def _best_validation(validations: Sequence[Validation]) -> Validation | None:
-    """The earliest validation with the highest τ, or None if no τ is defined."""
-    defined = [validation for validation in validations if validation.kendall is not None]
-    return max(defined, key=lambda validation: validation.kendall or 0, default=None)
+    """The earliest validation with the highest agreement, or None if none is defined."""
+    defined = [validation for validation in validations if validation.agreement is not None]
+    return max(defined, key=lambda validation: validation.agreement or 0, default=None)
 
 
 def chosen_step(training: Training) -> int:

@@ -58,7 +58,8 @@ def describe_run(
     if fetched:
         check_lengths(data.items, inputs, recipe.max_length, Ranks())
     plan = BatchPlan(recipe, len(data.train), layout.total)
-    sizes = [_count_tokens(item, inputs, 1 if fetched else _BYTES_PER_TOKEN) for item in data.train]
+    pairs = [item.sides[0] for item in data.train]
+    sizes = [_count_tokens(item, inputs, 1 if fetched else _BYTES_PER_TOKEN) for item in pairs]
     lengths = [size.tokens for size in sizes]
     longest = TokenCounts(max(lengths), max(size.reply_tokens for size in sizes))
     memory = estimate_memory(model, plan, deepspeed, longest)
@@ -90,7 +91,7 @@ def describe_run(
     }
     lines = [f"{name + ':':22}{value}" for name, value in facts.items()]
     title = f"Example {data.train[0].id!r}. The loss is computed on the tokens between ⟦ and ⟧."
-    return "\n".join([*lines, "", title, "", _render_loss_mask(data.train[0], inputs)])
+    return "\n".join([*lines, "", title, "", _render_loss_mask(pairs[0], inputs)])
 
 
 def _made_up_data() -> TrainingData:

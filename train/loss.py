@@ -1,15 +1,18 @@
-"""The reply's cross-entropy, with extra weight on the score."""
+"""The reply's cross-entropy, with extra weight on the score, and a loss for preferences."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
+from sics.preferences import STEEPNESS
 from sics.vlm.processing import Batch, model_arguments
 
 from .data.collator import IGNORE_INDEX
+
+_PREFERENCE_SMOOTHING = 0.2
 
 
 def count_targets(batch: Batch) -> torch.Tensor:
@@ -32,6 +35,7 @@ class JudgeLoss:
         inputs = dict(batch)
         labels, positions = inputs.pop("labels"), inputs.pop("digit_places")
         targets, weight = inputs.pop("targets"), inputs.pop("weight")
+        preferences = inputs.pop("preferences", None)
         # The logits at each position predict the next token. The prompt needs no logits.
         next_ids = labels.roll(-1, dims=1)
         labelled = next_ids.ne(IGNORE_INDEX)
@@ -46,7 +50,15 @@ class JudgeLoss:
             # This turns the written digit's cross-entropy into that of a soft target.
             written = logits[at_digit[labelled]].gather(1, next_ids[at_digit][:, None])
             loss = loss + (written.sum() - (targets * digits).sum()) / tokens
-            loss = loss + self._score_loss(digits, targets.float()) / examples
+            compared = targets.sum(-1) == 0
+            loss = loss + self._score_loss(digits[~compared], targets[~compared].float()) / examples
+            if preferences is not None:
+                sides = digits[compared]
+                # Any digit is right for a side of a preference, but it must be a digit. Without
+                # smoothing, one digit takes all the probability, and the scores stop moving.
+                smoothed = sides.logsumexp(-1).lerp(sides.mean(-1), _PREFERENCE_SMOOTHING)
+                loss = loss - smoothed.sum() / tokens
+                loss = loss + _bradley_terry(sides, preferences.float()) / examples
         return loss * weight
 
     def _score_loss(self, digits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
@@ -55,3 +67,10 @@ class JudgeLoss:
         error = ((digits.softmax(-1) - targets) * steps).sum(-1)
         digit_loss = cross_entropy(digits, targets, reduction="sum")
         return self.digit_weight * digit_loss + self.squared_error_weight * error.square().sum()
+
+
+def _bradley_terry(digits: torch.Tensor, preferences: torch.Tensor) -> torch.Tensor:
+    """The two sides of each preference are consecutive rows."""
+    expected = digits.softmax(-1) @ torch.linspace(0, 1, digits.shape[1], device=digits.device)
+    lead = STEEPNESS * (expected[::2] - expected[1::2])
+    return binary_cross_entropy_with_logits(lead, preferences, reduction="sum")

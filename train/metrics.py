@@ -84,7 +84,10 @@ class MetricsLogger:
     def add_validation(self, found: Validation) -> None:
         figures = {"τ": found.kendall, "ρ": found.spearman, "mean absolute error": found.mae}
         texts = [f"{k} {'undefined' if v is None else f'{v:.3f}'}" for k, v in figures.items()]
-        self.say(f"Validation at step {found.step}, on {found.n} pairs: {', '.join(texts)}")
+        results = [f"on {found.n} pairs: {', '.join(texts)}"]
+        if (accuracy := found.preference_accuracy) is not None:
+            results = [*results[: found.n], f"on preferences: accuracy {accuracy:.3f}"]
+        self.say(f"Validation at step {found.step}, {'; '.join(results)}")
         row = found.model_dump(exclude={"step"})
         self._add({"step": found.step} | {f"eval_{name}": value for name, value in row.items()})
 

@@ -11,6 +11,7 @@ from sics.judge_folder import ADAPTER_FILE, JUDGE_FILE, JudgeInfo, Training
 from sics.rubric import Prompting
 
 from .checkpoint import ADAPTER_DIGEST
+from .data.dataset import has_arbitrary_scale
 from .job import TrainingJob
 
 _LIBRARIES = ("sics-judge", "torch", "transformers", "trl", "peft")
@@ -30,6 +31,7 @@ def describe_judge(job: TrainingJob, training: Training, folder: Path) -> JudgeI
         settings=job.recipe.settings(),
         training=training,
         versions={name: version(name) for name in _LIBRARIES},
+        arbitrary_scale=has_arbitrary_scale(job.data.train),
     )
 
 

@@ -12,7 +12,13 @@ from sics.runtime.extras import require
 from sics.vlm.model_spec import resolve_base
 
 from .checkpoint import CheckpointManager
-from .data.dataset import TrainingData, check_fit, drop_unusable_lite_pairs, read_training_data
+from .data.dataset import (
+    TrainingData,
+    check_fit,
+    drop_unusable_crop,
+    drop_unusable_lite_pairs,
+    read_training_data,
+)
 from .data.sampler import micro_batch_size
 from .distributed.config import read_deepspeed
 from .distributed.ranks import Ranks, launched
@@ -37,10 +43,11 @@ def check_recipe(recipe: Recipe, processes: int) -> tuple[Path, Path]:
 def prepare_data(
     recipe: Recipe, folder: Path, ranks: Ranks, dry_run: bool = False
 ) -> tuple[Recipe, TrainingData]:
-    """Read and check the examples. The returned recipe has `lite_pairs=0` if none can be made."""
+    """Read and check the examples. The returned recipe lacks the options that cannot work."""
     budgets = [recipe.max_pixels, DEFAULT_MAX_PIXELS] if recipe.lite_pairs else [recipe.max_pixels]
     data = read_training_data(folder, ranks, () if dry_run else budgets).as_used_by(recipe)
     check_fit(recipe, data)
+    recipe = recipe if dry_run else drop_unusable_crop(recipe, data, ranks)
     return drop_unusable_lite_pairs(recipe, data, ranks, fetch=not dry_run), data
 
 

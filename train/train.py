@@ -70,7 +70,8 @@ def fit(job: TrainingJob, resumed: Training | None) -> None:
 
     # 1. The checks that need the model's config and processor, but not its weights.
     inputs, dtype = load_inputs(job.source), weights_dtype(recipe)
-    features = VisionFeatureCache(job.source, inputs, dtype, computes_in_bf16(recipe))
+    autocast = computes_in_bf16(recipe)
+    features = VisionFeatureCache(job.source, inputs, dtype, autocast, recipe.int8_encoder)
     training = Training(
         examples=len(job.data.train),
         base_parameters=summarise_model(recipe, job.source).base_parameters,

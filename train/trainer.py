@@ -133,7 +133,7 @@ class JudgeTrainer(SFTTrainer):
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         job, items = self._job, cast(Any, self._items)
-        references = [item.images[:-1] for item in items]
+        references = [item.sides[0].images[:-1] for item in items]
         sampler = GlobalBatchSampler(
             job.batch_plan, job.ranks.index, lambda: self.state.global_step, references
         )

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
+
+import numpy as np
 
 from sics.judge_folder import Validation
 from sics.judges.base import JudgeInput
@@ -11,7 +12,7 @@ from sics.judges.conversation import MAX_REPLY_TOKENS
 from sics.judges.vlm import VlmJudge
 from sics.records import Verdict
 from sics.runtime.logs import progress
-from sics.statistics import correlate
+from sics.statistics import correlate, preference_accuracy
 from sics.vlm.engine import Engine
 from sics.vlm.processing import InputBuilder
 
@@ -54,22 +55,33 @@ class Validator(VlmJudge):
                 batch = shard[start : start + self.batch_size]
                 # Under ZeRO-3 every rank must join every forward pass, even with nothing to judge.
                 keys: Any = [self._job.data.fingerprints(item) for item in batch or items[:1]]
-                # `judge_batch`, unlike `score_batch`, keeps the trainer's torch settings.
-                outcomes = self.judge_batch(list(map(JudgeInput, keys)), explain)
+                # `_ask`, unlike `score_batch`, keeps the trainer's torch settings.
+                outcomes = self._ask(list(map(JudgeInput, keys)), explain)
                 verdicts += map(self.verdict, outcomes[: len(batch)])
                 bar.update(len(batch))
         return ranks.concatenate(verdicts)
 
     def measure(self, step: int) -> Validation:
         items = self._job.data.validation
-        scored = [
-            (verdict.score, item.reply.score)
-            for item, verdict in zip(items, self.verdicts(items), strict=True)
-            if verdict.score is not None
-        ]
-        scores, targets = [row[0] for row in scored], [row[1] for row in scored]
+        pairs = {side.images: side for item in items for side in item.sides}
+        verdicts = dict(zip(pairs, self.verdicts(list(pairs.values())), strict=True))
+        scores, targets, leads, shares = [], [], [], []
+        for item in items:
+            own = np.array([verdicts[side.images].score for side in item.sides], float)
+            if np.isnan(own).any():
+                continue
+            if item.preference is None:
+                scores.append(own[0])
+                targets.append(item.reply.score)
+            else:
+                leads.append(own[0] - own[1])
+                shares.append(item.preference)
         result = correlate(scores, targets)
-        mae = fmean(abs(score - target) for score, target in scored) if scored else None
         return Validation(
-            step=step, n=result.n, kendall=result.kendall, spearman=result.spearman, mae=mae
+            step=step,
+            n=result.n,
+            kendall=result.kendall,
+            spearman=result.spearman,
+            mae=np.abs(np.subtract(scores, targets)).mean() if scores else None,
+            preference_accuracy=preference_accuracy(leads, shares),
         )

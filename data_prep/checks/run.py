@@ -8,6 +8,7 @@ from typing import get_args
 
 from sics.io.files import check_outputs, staged
 from sics.pairs import read_pairs
+from sics.preferences import labelled
 from sics.records import Pair, Source
 from sics.reports.html import preview, render
 from sics.reports.tables import Table
@@ -17,7 +18,7 @@ from sics.subjects import subject_of
 
 from ..sft.examples import target, unusable
 from ..sft.marks import bad_marks
-from .findings import Finding
+from .findings import ADVICE, Finding
 from .images import check_images
 from .ratings import check_ratings
 
@@ -70,11 +71,17 @@ def check_pairs(
     alphas = _alphas(rows)
     report = CheckReport(_summary(rows, loaded_rubric, alphas), alphas, findings)
     values = {"name": pairs.name, "report": report, "max_findings": _MAX_PICTURED_PER_KIND}
+    values |= {"advice": ADVICE, "line_of": _line_of}
     page = render(__package__, SHEET_FILE, preview=cache(preview), **values)
     with staged(out) as scratch:
         (scratch / SHEET_FILE).write_text(page, encoding="utf-8", errors="backslashreplace")
         (scratch / FINDINGS_FILE).write_text(_table(report).csv(), "utf-8", "backslashreplace")
     return report
+
+
+def _line_of(pair: Pair) -> str:
+    file, _, line = pair.origin.rpartition(":")
+    return f"{Path(file).name}, line {line}"
 
 
 def _alphas(pairs: list[Pair]) -> dict[str, float]:
@@ -92,7 +99,7 @@ def _summary(pairs: list[Pair], rubric: Rubric, alphas: dict[str, float]) -> lis
     subjects = {subject_of(pair) for pair in pairs if pair.subject}
     agreement = ", ".join(f"{alpha:.3f} among {name} raters" for name, alpha in alphas.items())
     return [
-        f"Pairs: {len(pairs)}. Unrated: {len(pairs) - levels.total()}. "
+        f"Pairs: {len(pairs)}. Unrated: {len(pairs) - len(labelled(pairs))}. "
         f"With no images: {sum(not pair.images for pair in pairs)}. Subjects: {len(subjects)}.",
         "Pairs by score: " + ", ".join(f"{level}: {levels[level]}" for level in rubric.levels),
         "Krippendorff's α (interval): "

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from sics.errors import InputError
 from sics.io.jsonl import MAX_FILE_BYTES
@@ -20,6 +21,8 @@ class ReadOptions:
         part: A workbook's sheet, or a dataset's split.
         images: The base folder of image paths. The default is the folder of each file.
         references: A folder with one photo, or one subfolder, per subject.
+        pattern: Where the paths of generated images have their `{subject}`, `{model}` and `{step}`.
+        ranks: Whether the numbers in a form's export are ranks, and not scores.
 
     Returns:
         Options to pass to `import_pairs` as `layout`.
@@ -34,6 +37,17 @@ class ReadOptions:
     part: str | None = None
     images: str | Path | None = None
     references: str | Path | None = None
+    pattern: str | None = None
+    ranks: bool = False
+
+
+class Rank(NamedTuple):
+    """An image's place among those that one rater compared. The lowest is the best."""
+
+    group: object
+    place: float
+    details: Fields
+    """The rater, the source and any explanation."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +59,8 @@ class ParsedSource:
     scale: tuple[float, float] | None = None
     source: Source | None = None
     note: str | None = None
+    split: Callable[[Fields], list[tuple[Fields, Rank | None]]] | None = None
+    """Replaces `convert` where a row has several pairs, or a rank."""
 
 
 class LeftOutError(Exception):

@@ -24,7 +24,15 @@ _NAMES = {
     "rater": ["rater", "rater_id", "rater_name", "annotator", "annotator_id"],
     "source": ["source"],
 }
-_KNOWN = {name for names in _NAMES.values() for name in names}
+COMPARISON_NAMES = {
+    "image_a": ["image_a", "img_a", "output_a", "generated_a", "image_1", "image1", "left", "a"],
+    "image_b": ["image_b", "img_b", "output_b", "generated_b", "image_2", "image2", "right", "b"],
+    "winner": ["winner", "choice", "preference", "preferred", "better"],
+    "chosen": ["chosen", "chosen_image", "winner"],
+    "rejected": ["rejected", "rejected_image", "loser"],
+    "rank": ["rank", "ranking", "place"],
+}
+_KNOWN = {*COMPARISON_NAMES, *(name for names in _NAMES.values() for name in names)}
 _RATING_FIELDS = ("score", "explanation", "rater", "source")
 _RATER = re.compile(r"(?:rater|annotator|score|rating)(?:_?(\d+)|_([a-z]))(?:_score)?")
 
@@ -40,7 +48,8 @@ class ColumnMapping:
     def __init__(self, place: object, columns: Sequence[str], layout: ReadOptions) -> None:
         self._place, self._columns = place, columns
         if unknown := layout.columns.keys() - _NAMES.keys():
-            raise InputError(f"--column: no field {min(unknown)!r}. Use: {', '.join(_NAMES)}.")
+            fields = ", ".join([*_NAMES, *COMPARISON_NAMES])
+            raise InputError(f"--column: no field {min(unknown)!r}. Use: {fields}.")
         explicit = {field: name and self._existing(name) for field, name in layout.columns.items()}
         raters = {self._existing(name): name.strip() for name in layout.raters}
         taken = {*explicit.values(), *raters}
@@ -71,6 +80,8 @@ class ColumnMapping:
     def note(self) -> str:
         scores = [*self._raters] or [self._fields.get("score") or self._fields.get("ratings") or ""]
         others = f" Copied unchanged: {', '.join(self._others):.300}." if self._others else ""
+        if scores[0] in COMPARISON_NAMES["rank"]:
+            others += " A higher number is read as better. For ranks, use --column rank=NAME."
         return f"Scores are from: {', '.join(filter(None, scores)) or 'no column'}.{others}"
 
     def _check(self, score_is_explicit: bool) -> None:

@@ -62,7 +62,7 @@ def read_ratings(
             rating |= _map_to_rubric(score, scale, meaning.loaded_rubric, note)
             rating["explanation"] = as_text(rating.get("explanation"))
             rating["rater"] = as_text(rating.get("rater")) or UNNAMED
-            rating["source"] = _source(rating, meaning.source or reading.source, note)
+            rating["source"] = read_source(rating, meaning.source or reading.source, note)
             ratings.append(rating)
     return ratings
 
@@ -88,7 +88,7 @@ def _map_to_rubric(score: float, scale: object, rubric: Rubric, note: Note) -> F
     return {"score": round(mapped, 9), "original": {"score": score, "scale": (low, high)}}
 
 
-def _source(rating: Fields, default: Source | None, note: Note) -> str:
+def read_source(rating: Fields, default: Source | None, note: Note) -> str:
     if not (rating.get("source") or default):
         note("Assumed that the raters are people. For models: --source model.")
     if (source := plain_name(str(rating.get("source") or default or "human"))) in get_args(Source):

@@ -9,19 +9,21 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
 from sics.errors import InputError, PairError, describe
-from sics.images.folders import photos_by_subject
 from sics.io.files import check_outputs, staged
 from sics.io.spreadsheets import Fields, as_text, is_blank, plain_name
+from sics.output_folders import read_references
 from sics.pairs import pair_files, write_pairs
+from sics.preferences import preferences_of
 from sics.records import Pair, Rating
 from sics.rubric import Rubric
 
 from ..formats import image_folders
-from ..formats.base import LeftOutError, ReadOptions
+from ..formats.base import LeftOutError, ParsedSource, Rank, ReadOptions
 from ..formats.detect import open_source
 from .image_paths import ImageResolver
 from .merge_rows import UNNAMED, RowMerger
-from .ratings import SCALE_ASSUMED, RatingOptions, read_ratings
+from .rankings import Rankings
+from .ratings import SCALE_ASSUMED, RatingOptions, read_ratings, read_source
 
 _TEXT_FIELDS = ("id", "subject", "generator", "prompt")
 
@@ -91,9 +93,13 @@ def import_pairs(
     return summary
 
 
-def pair_folders(references: Path, outputs: Path) -> list[Pair]:
-    """Pair each generated image with a photo of the subject that its folder or file name gives."""
-    rows = list(image_folders.read(outputs, references).rows)
+def pair_folders(
+    references: Path, outputs: Path, *more: Path, pattern: str | None = None
+) -> list[Pair]:
+    """Pair each generated image with a photo of the subject that its path names."""
+    folders = [outputs, *more]
+    sources = (image_folders.read(folder, references, pattern, folders) for folder in folders)
+    rows = [row for source in sources for row in source.rows]
     if problems := [f"{origin}: {row}" for origin, row in rows if isinstance(row, PairError)]:
         advice = "To leave them out, make the pairs with `sics data import --skip-refused`."
         raise InputError(*problems, remedy=advice)
@@ -103,34 +109,44 @@ def pair_folders(references: Path, outputs: Path) -> list[Pair]:
 def _read_sources(
     sources: list[Path], layout: ReadOptions, meaning: RatingOptions, images: ImageResolver
 ) -> ImportSummary:
-    summary, merger = ImportSummary(), RowMerger()
-    photos = photos_by_subject(Path(layout.references)) if layout.references else {}
+    summary, merger, rankings = ImportSummary(), RowMerger(), Rankings()
+    photos = read_references(Path(layout.references)) if layout.references else {}
     references = {plain_name(subject): paths[:1] for subject, paths in photos.items()}
+
+    def add_row(path: Path, parsed: ParsedSource, origin: str, row: Fields) -> bool:
+        """Returns whether the row has a label."""
+        folder, ready = Path(layout.images or (path if path.is_dir() else path.parent)), []
+        for fields, rank in parsed.split(row) if parsed.split else [(parsed.convert(row), None)]:
+            ratings = read_ratings(fields, parsed, meaning, summary.note)
+            pair = _make_pair(fields, folder, images, ratings)
+            pair.reference = pair.reference or references.get(plain_name(pair.subject), [])
+            pair._origin = origin
+            _leave_out(pair, rank, meaning, summary)
+            if not pair.generated and "generated" in fields and pair.id not in merger.pairs:
+                raise PairError("no generated image. Add its path, or remove the row.")
+            source = rank and read_source(rank.details, meaning.source, summary.note)
+            ready.append((pair, rank, source))
+        for pair, rank, source in ready:
+            merger.add(pair, _default_id(pair, folder), path.stem if len(sources) > 1 else None)
+            if rank:
+                rankings.add(merger.pairs[pair.id], rank, str(source), path)
+        return any(pair.ratings or rank or preferences_of(pair) for pair, rank, _ in ready)
+
     for path in sources:
-        parsed = open_source(str(path), layout)
+        parsed = open_source(str(path), layout, sources)
         summary.note(f"Read {path} as {parsed.format}. {parsed.note or ''}".strip())
-        folder = Path(layout.images or (path if path.is_dir() else path.parent))
         for origin, row in parsed.rows:
             summary.read += 1
             try:
                 if isinstance(row, PairError):
                     raise row
-                fields = parsed.convert(row)
-                ratings = read_ratings(fields, parsed, meaning, summary.note)
-                pair = _make_pair(fields, folder, images, ratings)
-                pair.reference = pair.reference or references.get(plain_name(pair.subject), [])
-                pair._origin = origin
-                _leave_out(pair, meaning, summary)
-                if not pair.generated and "generated" in fields and pair.id not in merger.pairs:
-                    raise PairError("no generated image. Add its path, or remove the row.")
-                merger.add(pair, _default_id(pair, folder), path.stem if len(sources) > 1 else None)
+                summary.unscored += not add_row(path, parsed, origin, row)
             except LeftOutError as reason:
                 summary.left_out[str(reason)] += 1
             except PairError as error:
                 summary.refused.append(f"{origin}: {error}")
             else:
                 summary.used += 1
-                summary.unscored += not pair.ratings
     for rule in (f"{name}={value}" for name, value in meaning.without):
         if removed := summary.ratings_left_out[rule]:
             summary.note(f"Ratings left out of the rows that were used, for {rule}: {removed}.")
@@ -154,6 +170,7 @@ def _make_pair(fields: Fields, folder: Path, images: ImageResolver, ratings: lis
     try:
         pair = Pair.model_validate(values | {"id": values["id"] or UNNAMED, "ratings": ratings})
         pair.model_dump_json()
+        preferences_of(pair)
     except ValidationError as error:
         raise PairError(describe(error)) from error
     except PydanticSerializationError as error:
@@ -166,16 +183,22 @@ def _default_id(pair: Pair, folder: Path) -> str:
     return image.relative_to(folder).as_posix() if image.is_relative_to(folder) else image.name
 
 
-def _leave_out(pair: Pair, meaning: RatingOptions, summary: ImportSummary) -> None:
+def _leave_out(
+    pair: Pair, rank: Rank | None, meaning: RatingOptions, summary: ImportSummary
+) -> None:
     for name, value in meaning.without:
         remaining = [r for r in pair.ratings if not _has(r, name, value)]
-        if _has(pair, name, value) or (pair.ratings and not remaining):
+        if (
+            _has(pair, name, value)
+            or (rank and _has(rank.details, name, value))
+            or (pair.ratings and not remaining)
+        ):
             raise LeftOutError(f"{name}={value}")
         summary.ratings_left_out[f"{name}={value}"] += len(pair.ratings) - len(remaining)
         pair.ratings = remaining
 
 
-def _has(record: Pair | Rating, name: str, value: str) -> bool:
+def _has(record: Pair | Rating | Fields, name: str, value: str) -> bool:
     return plain_name(str(dict(record).get(plain_name(name), ""))) == plain_name(value)
 
 

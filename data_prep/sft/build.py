@@ -9,6 +9,7 @@ from sics.dataset import DatasetInfo
 from sics.errors import InputError, refuse
 from sics.images.fingerprints import Fingerprints
 from sics.pairs import read_pairs
+from sics.preferences import choices_in, labelled, preferences_of, set_preferences
 from sics.records import Pair
 from sics.rubric import Rubric, load_rubric
 from sics.runtime.logs import log
@@ -38,7 +39,7 @@ def build_dataset(
     """Turn rated pairs into chat examples, split by subject.
 
     Args:
-        pairs: A pairs file with ratings, a photo list, or a list of such files.
+        pairs: A pairs file with ratings or preferences, a photo list, or a list of such files.
         out: The folder for `train.jsonl`, `validation.jsonl` and any `test.jsonl`.
         validation_share: The fraction of the pairs to hold out for validation.
         test_share: The fraction to hold out as a test split.
@@ -78,8 +79,10 @@ def build_dataset(
     fingerprints = Fingerprints()
     files = _read_all(inputs, loaded_rubric, fingerprints, skip_unrated, seed)
     _make_ids_unique(files[: len(sources)])
-    rated = [pair for file in files[: len(sources)] for pair in file if pair.ratings]
-    test_pairs = [pair for file in files[len(sources) :] for pair in file if pair.ratings]
+    rated = [pair for file in files[: len(sources)] for pair in labelled(file)]
+    test_pairs = [pair for file in files[len(sources) :] for pair in labelled(file)]
+    if choices_in(rated) and not loaded_rubric.digits:
+        raise InputError(f"preferences need one-digit scores, which {loaded_rubric.name} lacks.")
     if several := [pair.id for pair in rated if has_several_subjects(pair)]:
         log.warning("To train on a pair with several subjects, give each its own row and rating.")
         rated = [pair for pair in rated if not has_several_subjects(pair)]
@@ -90,7 +93,8 @@ def build_dataset(
         split = split_pairs(rated, fingerprints, test=test_pairs, seed=seed, **shares)
     except InputError as error:
         raise InputError(f"{', '.join(map(str, sources))}: {error}") from error
-    if unrated := [pair.id for file in files for pair in file if not pair.ratings]:
+    used = {id(pair) for file in files for pair in labelled(file)}
+    if unrated := [pair.id for file in files for pair in file if id(pair) not in used]:
         split.dropped["no rating"] = unrated
     if several:
         split.dropped[SEVERAL_SUBJECTS] = several
@@ -102,7 +106,7 @@ def _read_all(
     files: list[Path], rubric: Rubric, fingerprints: Fingerprints, skip_unrated: bool, seed: int
 ) -> list[list[Pair]]:
     def check(pairs: list[Pair]) -> list[str]:
-        used = [pair for pair in pairs if pair.ratings or not skip_unrated]
+        used = labelled(pairs) if skip_unrated else pairs
         return [*unusable(used, rubric), *fingerprints.check(used), *bad_marks(used)]
 
     pairs_per_file = []
@@ -120,9 +124,8 @@ def _warn_of_namesakes(files: Sequence[Sequence[Pair]], fingerprints: Fingerprin
     """Two sources may each have their own `dog1`."""
     references: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
     for number, file in enumerate(files):
-        for pair in file:
-            if pair.ratings:
-                references[str(pair.subject)][number].add(fingerprints[pair.images[0]])
+        for pair in labelled(file):
+            references[str(pair.subject)][number].add(fingerprints[pair.images[0]])
     shared = {name: list(sets.values()) for name, sets in references.items() if len(sets) > 1}
     if names := sorted(name for name, sets in shared.items() if not set.intersection(*sets)):
         log.warning(
@@ -137,3 +140,6 @@ def _make_ids_unique(files: Sequence[Sequence[Pair]]) -> None:
         for number, file in enumerate(files, start=1):
             for pair in file:
                 pair.id = f"{number}/{pair.id}"
+                for preference in (preferences := preferences_of(pair)):
+                    preference.against = f"{number}/{preference.against}"
+                set_preferences(pair, preferences)

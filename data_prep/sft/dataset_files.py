@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from sics.dataset import (
@@ -18,11 +19,12 @@ from sics.errors import InputError
 from sics.io.files import check_outputs, staged, write_lines
 from sics.io.jsonl import to_lines
 from sics.pairs import pair_row
-from sics.records import Pair
+from sics.preferences import Preference, by_comparison, choices_in
+from sics.records import Pair, Rating
 from sics.reports.tables import Cell, Table, escape_markdown
 from sics.rubric import Rubric
 
-from .examples import balanced, example_row, sharegpt_row, target
+from .examples import balanced, example_row, preference_row, sharegpt_row, target
 from .marks import with_cut_references
 from .split import Split
 
@@ -55,9 +57,11 @@ def write_dataset(split: Split, form: BuildOptions, out: Path) -> DatasetInfo:
     parts = {"train": split.train, "validation": split.validation, "test": split.test}
     parts = {name: part for name, part in parts.items() if part}
     train = balanced(split.train, form.seed) if form.balance else split.train
+    labels: list[Rating | Preference] = [choice.preference for choice in choices_in(split.train)]
+    labels += [rating for pair in split.train for rating in pair.ratings]
     info = DatasetInfo(
         rubric=form.rubric,
-        label_sources=sorted({rating.source for pair in split.train for rating in pair.ratings}),
+        label_sources=sorted({label.source for label in labels}),
         seed=form.seed,
         soft_targets=form.soft_targets,
         repeats=len(train) - len(split.train),
@@ -74,7 +78,12 @@ def write_dataset(split: Split, form: BuildOptions, out: Path) -> DatasetInfo:
             texts[TEST_FILE] = (to_lines([pair_row(pair, out)]) for pair in part)
             continue
         part = with_cut_references(part, out)
-        rows = (example_row(pair, form.rubric, out, form.soft_targets) for pair in part)
+        comparisons = by_comparison(choices_in(part[: len(parts[name])]))  # without the repeats
+        part = [pair for pair in part if pair.ratings]
+        rows = chain(
+            (example_row(pair, form.rubric, out, form.soft_targets) for pair in part),
+            (preference_row(votes, form.rubric, out) for votes in comparisons),
+        )
         texts[TRAIN_FILE if name == "train" else VALIDATION_FILE] = (to_lines([r]) for r in rows)
         if form.sharegpt:
             file = _SHAREGPT_FILES[name]
@@ -90,11 +99,12 @@ def write_dataset(split: Split, form: BuildOptions, out: Path) -> DatasetInfo:
 
 
 def _describe(pairs: Sequence[Pair], rubric: Rubric) -> SplitInfo:
-    levels = Counter(target(pair.ratings).score for pair in pairs)
+    levels = Counter(target(pair.ratings).score for pair in pairs if pair.ratings)
     return SplitInfo(
         pairs=len(pairs),
         subjects=sorted({str(pair.subject) for pair in pairs}),
         levels={level: levels[level] for level in rubric.levels},
+        comparisons=len(by_comparison(choices_in(pairs))),
     )
 
 
@@ -104,6 +114,8 @@ def _card(info: DatasetInfo, parts: dict[str, list[Pair]]) -> Iterator[str]:
     yield f"Split by subject, with seed {info.seed}. A target is the raters' median."
     if info.soft_targets:
         yield "The score's digit is trained on the raters' votes."
+    if comparisons := info.splits["train"].comparisons:
+        yield f"{comparisons} training examples are preferences between two images."
     if info.repeats:
         yield f"To balance the levels, {info.repeats} more training examples repeat a pair."
     yield _section(

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
-from statistics import median_low
+from statistics import fmean, median_low
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from sics.chat.prompts import Reply, assistant, build_messages, check_references
 from sics.errors import attempt
 from sics.pairs import off_scale, relative, scale_of
+from sics.preferences import Choice, labelled
 from sics.records import Pair, Rating
 from sics.rubric import Rubric
 from sics.statistics import nearest_whole
@@ -41,8 +42,9 @@ def balanced(pairs: Sequence[Pair], seed: int) -> list[Pair]:
     """Repeat pairs with rare scores, up to the count of the most common score."""
     by_level = defaultdict(list)
     for pair in pairs:
-        by_level[target(pair.ratings).score].append(pair)
-    largest, random, repeats = max(map(len, by_level.values())), Random(seed), []
+        if pair.ratings:
+            by_level[target(pair.ratings).score].append(pair)
+    largest, random, repeats = max(map(len, by_level.values()), default=0), Random(seed), []
     ids = {pair.id for pair in pairs}
     for group in by_level.values():
         random.shuffle(group)
@@ -84,15 +86,29 @@ def example_row(pair: Pair, rubric: Rubric, folder: Path, soft: bool = False) ->
     return row
 
 
+def preference_row(votes: Sequence[Choice], rubric: Rubric, folder: Path) -> dict[str, Any]:
+    """One comparison as a line of an examples file. It has no reply to learn."""
+    first, second = votes[0].first, votes[0].second
+    return {
+        "id": f"{first.id} vs {second.id}",
+        "subject": first.subject,
+        "images": [relative(image, folder) for image in [*first.images, second.images[-1]]],
+        "prompt": build_messages(rubric, "score-first", len(first.reference)),
+        "completion": [],
+        "preference": round(fmean(choice.share for choice in votes), 6),
+    }
+
+
 def unusable(pairs: Sequence[Pair], rubric: Rubric, need_rating: bool = True) -> Iterator[str]:
     """The reasons why these pairs cannot be examples for this rubric. Images are not read."""
     yield from off_scale(pairs, rubric)
+    has_label = {pair.id for pair in labelled(pairs)}
     for pair in pairs:
         if not pair.generated:
             yield f'{pair.origin}: no "generated" image. Add its path.'
         if error := attempt(check_references, rubric, len(pair.reference)):
             yield f'{pair.origin}: {error}. Correct its "reference".'
-        if need_rating and not pair.ratings:
+        if need_rating and pair.id not in has_label:
             yield (
                 f'{pair.origin}: no rating. Add "ratings": '
                 '[{"rater": "a", "score": 3, "source": "human"}], or build with --skip-unrated.'

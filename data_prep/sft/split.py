@@ -11,6 +11,7 @@ from random import Random
 from sics import photo_lists
 from sics.errors import InputError
 from sics.io.spreadsheets import plain_name
+from sics.preferences import labelled
 from sics.records import Pair
 from sics.subjects import SubjectSpellings
 
@@ -19,6 +20,7 @@ FingerprintMap = Mapping[Path, str]
 HELD_OUT_SUBJECT = "a subject of the test file"
 HELD_OUT_IMAGE = "a held-out image"
 OTHER_SIDE = "an image made from a subject of another split"
+NO_RIVAL = "a comparison with a pair that was dropped"
 _CLASSMATES_TOGETHER = 3
 
 
@@ -58,6 +60,7 @@ def split_pairs(
     seed: int,
 ) -> Split:
     """Hold out whole subjects: about the given shares of the pairs, or the subjects of `test`."""
+    had_label = {id(pair) for pair in [*labelled(pairs), *labelled(test)]}
     test_subjects = {pair.subject for pair in test}
     unseen = [test_subjects.isdisjoint([pair.subject, *pair.other_subjects]) for pair in pairs]
     dropped = {HELD_OUT_SUBJECT: [p.id for p, new in zip(pairs, unseen, strict=True) if not new]}
@@ -82,6 +85,10 @@ def split_pairs(
         parts[name] = [pair for pair, leak in zip(part, leaks, strict=True) if not leak]
         dropped[HELD_OUT_IMAGE] += [pair.id for pair, leak in zip(part, leaks, strict=True) if leak]
         held_out |= {prints[image] for pair in parts[name] for image in pair.images}
+    # A pair that has only preferences needs the pair that it was compared with.
+    alone = had_label - {id(pair) for part in parts.values() for pair in labelled(part)}
+    dropped[NO_RIVAL] = [pair.id for part in parts.values() for pair in part if id(pair) in alone]
+    parts = {name: [pair for pair in part if id(pair) not in alone] for name, part in parts.items()}
     if not parts["train"]:
         raise InputError(
             "no pair is left to train on, because each contains an image of a held-out subject. "

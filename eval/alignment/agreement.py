@@ -44,7 +44,14 @@ class Closeness(BaseModel):
     alpha: float | None
 
 
-class Agreement(Estimates):
+class PreferenceAccuracy(BaseModel):
+    preference_accuracy: float | None = None
+    """How often the preferred image has the higher score. Equal scores count as half."""
+    preference_accuracy_ci: Interval | None = None
+    preference_n: int = 0
+
+
+class Agreement(PreferenceAccuracy, Estimates):
     coverage: float
     unmatched: int
     unmatched_ids: list[str]
@@ -101,7 +108,7 @@ class Estimator:
         accuracy, count = pairwise_accuracy(judged.scores[scored], means, rated.references[scored])
         return Agreement(
             **vars(self.estimate(judged)),
-            coverage=scored.mean(),
+            coverage=judged.coverage,
             unmatched=len(judged.unmatched),
             unmatched_ids=judged.unmatched,
             integer=None if judged.whole is None else correlate(judged.whole[scored], means),

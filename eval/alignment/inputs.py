@@ -6,6 +6,7 @@ import numpy as np
 
 from sics.errors import InputError
 from sics.pairs import off_scale, scale_of
+from sics.preferences import labelled
 from sics.records import Pair, Score
 from sics.rubric import Rubric
 from sics.statistics import Scale, Values, nearest_whole, rescale, with_ties
@@ -47,14 +48,18 @@ class RatedPairs:
         self.ids = {pair.id for pair in pairs}
         self.pairs = [pair for pair in pairs if pair.ratings]
         self.rubric = rubric
-        self.scale = scale_of(self.pairs[0].ratings[0], rubric)
+        self.labelled = labelled(pairs)
+        """Those pairs, and the pairs that have only preferences."""
+        self.scale = scale_of(self.pairs[0].ratings[0], rubric) if self.pairs else rubric.scale
         self.means = with_ties([pair.mean_rating for pair in self.pairs])
         self.subjects = codes(list(map(subject_of, self.pairs)))
         references = ["\n".join(map(str, p.marked_references)) or subject_of(p) for p in self.pairs]
         self.references = codes(references)
         self.ratings = [rating for pair in self.pairs for rating in pair.ratings]
         self.values = np.array([rating.score for rating in self.ratings])
-        self.owners = np.repeat(np.arange(len(self.pairs)), [len(p.ratings) for p in self.pairs])
+        self.owners = np.repeat(
+            np.arange(len(self.pairs)), np.array([len(p.ratings) for p in self.pairs], int)
+        )
         """The index of each rating's pair."""
         originals = [rating.original for rating in self.ratings]
         scales = {raw.scale if raw and raw.score % 1 == 0 else None for raw in originals}
@@ -71,8 +76,10 @@ class JudgeScores:
     def __init__(
         self, rated: RatedPairs, rows: Sequence[Score], stated: Scale | None = None
     ) -> None:
-        by_id = {row.id: row for row in rows}
+        self.by_id = by_id = {row.id: row for row in rows}
         self.rows = [by_id.get(pair.id) or Score(id=pair.id, score=None) for pair in rated.pairs]
+        has_score = {row.id for row in rows if row.score is not None}
+        self.coverage = float(np.mean([pair.id in has_score for pair in rated.labelled]))
         self.unmatched = [row.id for row in rows if row.id not in rated.ids]
         self.scores = np.array([row.score for row in self.rows], dtype=float)
         self.scored = ~np.isnan(self.scores)

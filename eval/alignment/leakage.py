@@ -33,7 +33,7 @@ def find_overlaps(
 ) -> dict[str, Overlap]:
     hashes = Fingerprints()
     if trained:
-        hashes.check(rated.pairs)
+        hashes.check(rated.labelled)
     released = prefetch_map(released_fingerprint, hashes, 8)
     keys = {path: {hashes[path], old} for path, old in zip(hashes, released, strict=True)}
     return {name: _overlap(rated, judges[name], trained[name], keys) for name in trained}
@@ -52,9 +52,9 @@ def _overlap(
     def is_seen(pair: Pair) -> bool:
         return bool(trained_subjects(pair) or any(map(matches.get, pair.images)))
 
-    pairs = rated.pairs
-    seen = np.array(list(map(is_seen, pairs)))
-    rest = judged.scored & ~seen
+    pairs = rated.labelled
+    seen = list(map(is_seen, pairs))
+    rest = judged.scored & ~np.array(list(map(is_seen, rated.pairs)), bool)
     return Overlap(
         subjects=sorted({name for pair in pairs for name in trained_subjects(pair)}),
         images=len(set().union(*matches.values())),

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from sics.errors import InputError, refuse
-from sics.io.files import check_outputs, file_digest, staged
+from sics.io.files import check_outputs, file_digest, staged, write_text
 from sics.judge_folder import TrainedOn
 from sics.judges.registry import check_judge, trained_on
 from sics.judges.specs import JudgeSpec
@@ -22,9 +22,12 @@ from sics.scoring.disagreements import explain_worst
 from sics.scoring.run import score_pairs, scores_path, write_scores
 from sics.scoring.score_files import read_scores
 
+from ..gallery import GALLERY_FILE, with_gallery
 from ..judge_arguments import JudgeArgument, as_specs
 from .breakdown import group_pairs
+from .gallery import DISAGREEMENT, gallery_items
 from .inputs import JudgeScores, RatedPairs, Scale, incomparable, take_rater
+from .preferences import PreferenceTest
 from .probes import make_probes, run_probes
 from .report import ALIGNMENT_FILE, table_files, write_report
 from .results import Alignment, measure
@@ -49,7 +52,7 @@ def align(
     """Measure how well judges agree with the ratings, and write a report.
 
     Args:
-        pairs: A pairs file with ratings.
+        pairs: A pairs file with ratings or preferences.
         out: The folder for `report.html`, `alignment.json`, the tables and the judges' scores.
         judges: The judges to run, by name. Each is a `Judge`, or a name, path or URL that
             `load_judge` accepts.
@@ -79,15 +82,17 @@ def align(
         raise InputError("--probes scores new images, so it needs a --judge.")
     score_paths = [path(out, name) for name in judges for path in (scores_path, _unfinished_path)]
     outputs = [out / ALIGNMENT_FILE, out / REPORT_FILE, out / TABLES_FOLDER / "agreement.md"]
-    check_outputs([*outputs, *score_paths, *table_files(out)], [pairs, *files.values()])
+    check_outputs(
+        [*outputs, out / GALLERY_FILE, *score_paths, *table_files(out)], [pairs, *files.values()]
+    )
     loaded_rubric = load_rubric(rubric)
     rows = read_pairs(pairs, lambda rows: incomparable(rows, loaded_rubric))
     existing = {name: read_scores(path, name, rows) for name, path in files.items()}
     existing |= {rater: take_rater(rows, rater) for rater in as_judges}
-    if not any(pair.ratings for pair in rows):
-        raise InputError(f'{pairs} has no "ratings", so there is nothing to compare with.')
-    rated = RatedPairs(rows, loaded_rubric)
-    groups = group_pairs(rated.pairs, by)
+    rated, preferences = RatedPairs(rows, loaded_rubric), PreferenceTest(rows, by, seed)
+    if not rated.labelled:
+        raise InputError(f'{pairs} has no "ratings" or "preferences" to compare with.')
+    groups = group_pairs(rated.pairs, by) if rated.pairs else {}
     scales = {**dict.fromkeys(as_judges, rated.scale), **scales}
     joined = {name: _join(rated, name, existing[name], scales) for name in existing}
     for spec in specs.values():
@@ -99,11 +104,11 @@ def align(
     with TemporaryDirectory() as scratch:
         if probes:
             require("local")
-        probe_pairs = make_probes(rated.pairs, Path(scratch), seed) if probes else {}
+        probe_pairs = make_probes(rated.labelled, Path(scratch), seed) if probes else {}
         probed, scored = {}, {}
         for name, spec in specs.items():
             judge = spec.load(rubric=rubric, **options)
-            results = scored[name] = score_pairs(judge, rated.pairs, cache=cache)
+            results = scored[name] = score_pairs(judge, rated.labelled, cache=cache)
             _keep_scores(out, name, results, cached=cache and bool(judge.identity))
             explain_worst(judge, rated.pairs, results, cache)
             if probes:
@@ -111,13 +116,18 @@ def align(
             joined[name] = _join(rated, name, results, scales)
             origins[name] = f"{judge.name}, identity {str(judge.identity)[:12]}"
             del judge  # before the next one loads
-        alignment = measure(rated, joined, groups, fingerprints, seed)
+        alignment = measure(rated, joined, groups, fingerprints, seed, preferences)
         alignment.probes, alignment.origins = probed, origins
         alignment.made_from = {"pairs": _file_label(pairs), "rubric": loaded_rubric.name}
         alignment.made_from["seed"] = str(seed)
         alignment.made_from |= {name: version(name) for name in ("sics-judge", "numpy", "scipy")}
         earlier = [*table_files(out), *(_unfinished_path(out, name) for name in judges)]
-        with staged(out, last=ALIGNMENT_FILE, remove=earlier) as folder:
+        items, described = gallery_items(rated, {n: joined[n] for n in alignment.best_first})
+        with (
+            with_gallery(out, pairs.name, items, described, DISAGREEMENT) as gallery,
+            staged(out, last=ALIGNMENT_FILE, remove=earlier) as folder,
+        ):
+            write_text(folder / GALLERY_FILE, gallery)
             for name, results in scored.items():
                 write_scores(scores_path(folder, name), results)
             write_report(alignment, rated, joined, probe_pairs, folder)

@@ -8,6 +8,7 @@ from sics.runtime.logs import counted
 from sics.statistics import FEW_SUBJECTS
 
 from .agreement import Agreement, Comparison
+from .preferences import PreferenceResults
 from .results import Alignment, Labels
 from .tables import tabulate
 
@@ -16,7 +17,8 @@ _SOURCES = {"human": "human ratings", "model": "model labels", "constructed": "c
 
 
 def heading(labels: Labels) -> str:
-    return f"Agreement with {' and '.join(_SOURCES[source] for source in labels.sources)}"
+    kinds = " and ".join(_SOURCES[source] for source in labels.sources)
+    return f"Agreement with {kinds if labels.pairs else kinds.replace('ratings', 'preferences')}"
 
 
 def some(names: Sequence[str]) -> str:
@@ -30,21 +32,45 @@ def leaks(alignment: Alignment) -> Iterator[str]:
     for name, overlap in alignment.overlap.items():
         if overlap.pairs:
             subjects = f" ({some(overlap.subjects)})" if overlap.subjects else ""
-            rest = overlap.rest
+            rest, total = overlap.rest, alignment.labels.pairs + alignment.labels.compared
             rest_tau = "" if rest.note else f" On the other {rest.n}, τ is {shown(rest.kendall)}."
             yield (
                 f"Not held out: {name} was trained on {counted(len(overlap.subjects), 'subject')}"
                 f"{subjects} and {counted(overlap.images, 'image')} of this file, in "
-                f"{len(overlap.pairs)} of its {alignment.labels.pairs} pairs. "
+                f"{len(overlap.pairs)} of its {total} pairs. "
                 f"Its results may be too high.{rest_tau}"
             )
 
 
 def verdict(alignment: Alignment) -> Iterator[str]:
     """Which judge is best, whether its lead is real, and on how many of the pairs."""
-    if not alignment.ranking:
+    if alignment.ranking:
+        yield from _verdict_on_ratings(alignment)
+    if alignment.preferences and alignment.preferences.ranking:
+        yield from _verdict_on_preferences(alignment, alignment.preferences)
+    elif not alignment.ranking:
         yield "No judge's agreement can be measured."
-        return
+
+
+def _verdict_on_preferences(alignment: Alignment, results: PreferenceResults) -> Iterator[str]:
+    best = alignment.judges[name := results.ranking[0]]
+    bounds = best.preference_accuracy_ci
+    interval = f" (95% interval {shown(bounds)})" if bounds else ""
+    yield (
+        f"{name} has a preference accuracy of {shown(best.preference_accuracy)}{interval}, "
+        f"on {best.preference_n} of {results.n} preferences. Ties, left out: {results.ties}."
+    )
+    for lead in results.comparisons:
+        if lead.first == name and lead.difference is not None:
+            outcome = {"ahead": "is real", "inside the noise": "is inside the noise"}
+            words = outcome.get(lead.outcome, "is not certain")
+            yield f"Its lead over {lead.second} ({lead.difference:+z.3f}) {words}."
+    if results.raters_agreement is not None:
+        count = counted(results.raters_agreement_n, "time")
+        yield f"Two raters' own agreement is {results.raters_agreement:.3f}, tested {count}."
+
+
+def _verdict_on_ratings(alignment: Alignment) -> Iterator[str]:
     name, total = alignment.ranking[0], alignment.labels.pairs
     best = alignment.judges[name]
     interval = f" (95% interval {shown(best.kendall_ci)})" if best.kendall_ci else ""
@@ -76,7 +102,9 @@ def _warnings(judge: Agreement, labels: Labels) -> Iterator[str]:
         yield f"scores whose id matches no pair: {judge.unmatched} ({some(judge.unmatched_ids)})"
     if judge.n < labels.pairs:
         yield f"it scored {judge.n} of {labels.pairs} pairs, and the others are left out"
-    if judge.note:
+    elif judge.coverage < 1:
+        yield f"it scored {judge.coverage:.1%} of the pairs, and the others are left out"
+    if judge.note and labels.pairs:
         yield judge.note
     if judge.kendall_ci and judge.kendall_ci[1] < 0:
         yield "its order is the reverse of the raters'. If its scores are distances, negate them"
@@ -132,6 +160,7 @@ def held_out(alignment: Alignment, name: str) -> str:
 
 
 def summary(alignment: Alignment) -> str:
-    table = tabulate(alignment)["agreement"].text()
+    tables = tabulate(alignment)
+    table = "\n\n".join(tables[n].text() for n in ("agreement", "preferences") if n in tables)
     before = map(shown, [*leaks(alignment), heading(alignment.labels)])
     return "\n".join([*before, table, *map(shown, [*verdict(alignment), *notes(alignment)])])

@@ -5,12 +5,15 @@ from urllib.parse import quote
 
 from sics.reports.tables import Cell, Table
 
+from .agreement import PreferenceAccuracy
 from .breakdown import Breakdown
 from .probes import EXPECTED
 from .results import Alignment
 
-NAMES = ("agreement", "closeness", "comparisons", "ceiling", "triage", "probes")
-PREFIXES = ("by-", "means-by-", "ranking-by-")
+NAMES: tuple[str, ...] = ("agreement", "closeness", "comparisons", "ceiling", "triage", "probes")
+NAMES += ("preferences", "preference-comparisons")
+PREFIXES = ("by-", "means-by-", "ranking-by-", "preferences-by-")
+_ACCURACY_COLUMNS = ("Accuracy", "95% interval", "Preferences")
 
 
 def file_name(field: str) -> str:
@@ -19,23 +22,56 @@ def file_name(field: str) -> str:
 
 def tabulate(alignment: Alignment) -> dict[str, Table]:
     """The tables that have rows, by file name."""
-    makers = (_agreement, _closeness, _comparisons, _ceiling, _triage, _probes)
+    makers = (
+        _agreement,
+        _closeness,
+        _comparisons,
+        _ceiling,
+        _triage,
+        _probes,
+        _preferences,
+        _preference_comparisons,
+    )
     tables = {name: make(alignment) for name, make in zip(NAMES, makers, strict=True)}
     for field, breakdown in alignment.breakdowns.items():
         parts = _breakdown(field, breakdown, alignment.best_first)
-        tables |= {p + file_name(field): table for p, table in zip(PREFIXES, parts, strict=True)}
+        tables |= {p + file_name(field): table for p, table in zip(PREFIXES, parts, strict=False)}
+    for field, groups in alignment.preferences.breakdowns.items() if alignment.preferences else ():
+        rows = [
+            (v, name, *_accuracy(g[name]))
+            for v, g in groups.items()
+            for name in alignment.best_first
+        ]
+        tables[PREFIXES[-1] + file_name(field)] = Table([field, "Judge", *_ACCURACY_COLUMNS], rows)
     return {name: table for name, table in tables.items() if table.rows}
 
 
 def _agreement(alignment: Alignment) -> Table:
     rows = []
-    for name in alignment.best_first:
+    for name in alignment.best_first if alignment.labels.pairs else ():
         judge = alignment.judges[name]
         integer = (judge.integer.kendall, judge.integer.spearman) if judge.integer else (None, None)
         correlations = judge.kendall, judge.kendall_ci, judge.spearman, judge.pearson
         rows.append((name, judge.n, *correlations, judge.pairwise_accuracy, *integer))
     columns = ["Judge", "Scored", "Kendall", "95% interval", "Spearman", "Pearson", "Pairwise"]
     return Table([*columns, "Integer Kendall", "Integer Spearman"], rows)
+
+
+def _accuracy(result: PreferenceAccuracy) -> tuple[Cell, ...]:
+    return result.preference_accuracy, result.preference_accuracy_ci, result.preference_n
+
+
+def _preferences(alignment: Alignment) -> Table:
+    names = alignment.best_first if alignment.preferences else []
+    rows = [(name, *_accuracy(alignment.judges[name])) for name in names]
+    return Table(["Judge", *_ACCURACY_COLUMNS], rows)
+
+
+def _preference_comparisons(alignment: Alignment) -> Table:
+    comparisons = alignment.preferences.comparisons if alignment.preferences else []
+    rows = [(c.first, c.second, c.outcome, c.difference, c.difference_ci, c.n) for c in comparisons]
+    columns = ["Judge", "Against", "Outcome", "Lead in accuracy", "95% interval", "Preferences"]
+    return Table(columns, rows)
 
 
 def _closeness(alignment: Alignment) -> Table:

@@ -1,10 +1,13 @@
 """Computes each image's metrics from its verdicts, and their means with intervals."""
 
+import math
 import warnings
+import zlib
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +15,11 @@ from numpy.typing import NDArray
 from sics.statistics import Values
 
 from ..bootstrap import Bootstrap, Codes, Interval, codes
+from .cases import count_subjects
 from .outputs import Output
 from .suites.base import Case, DerivedMetric, Suite, VerdictMetric
+
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")  # a tie counts as half
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class PerImageMetrics:
 
     case: Codes
     subject: Codes
+    """What is resampled: the subject, or the image if the suite has only one subject."""
     stratum: Codes
     whole: NDArray[np.bool_]
     """Whether all of an image's tasks have a score."""
@@ -44,6 +51,23 @@ class PerImageMetrics:
     def of_cases(self, places: Collection[int]) -> Self:
         return self.where(np.isin(self.case, list(places)))
 
+    def win_rate(self, other: Self, metric: str) -> tuple[float | None, int]:
+        """How often its image of a case beats the other model's, and the number of such cases."""
+        own, others = (model._values_by_case(metric) for model in (self, other))
+        rates = []
+        for case in own.keys() & others.keys():
+            rivals = np.sort(others[case])
+            beaten = sum(rivals.searchsorted(own[case], side) for side in _SIDES) / 2
+            rates.append(np.mean(beaten) / len(rivals))
+        return (fmean(rates) if rates else None), len(rates)
+
+    def _values_by_case(self, metric: str) -> dict[int, list[float]]:
+        groups = defaultdict(list)
+        for case, value in zip(self.case.tolist(), self.values[metric].tolist(), strict=True):
+            if not math.isnan(value):
+                groups[case].append(value)
+        return groups
+
     def by_case(self) -> Self:
         """The fully scored images, weighted so that each case counts equally."""
         complete = self.where(self.whole)
@@ -63,11 +87,14 @@ def per_image_metrics(
         for name, metric in read.items():
             readings = [metric.read(verdict) for ask, verdict in scored if ask == metric.ask]
             if numbers := [reading for reading in readings if reading is not None]:
-                values[name][index] = fmean(numbers)
+                penalty = metric.for_copies if output.is_copy else None
+                values[name][index] = fmean(numbers) if penalty is None else penalty
     for name, parts, derived in _ready_derived_metrics(suite, values, per_image=True):
         values[name] = derived.formula(*parts)
     case = np.array([output.case for output in outputs])
     subject = codes([c.subject for c in cases])[case]
+    if count_subjects(cases) == 1:  # images of the same case and sample are resampled together
+        subject = (case << 32) + [zlib.crc32(output.sample.encode()) for output in outputs]
     stratum = codes([c.group(suite.mean_of or "") or "" for c in cases])[case]
     return PerImageMetrics(case, subject, stratum, complete, np.ones(len(case)), values)
 

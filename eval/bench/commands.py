@@ -2,22 +2,30 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from sics.chat.prompts import MAX_REFERENCES
 from sics.cli import options
 from sics.errors import UNSCORED_STATUS, InputError
 from sics.io.files import check_outputs
 from sics.judges.registry import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT
-from sics.judges.specs import name_files, name_judges
+from sics.judges.specs import name_files, name_judges, split_name
+from sics.output_folders import name_folders
 from sics.reports.html import REPORT_FILE
+from sics.rubric import load_rubric
 from sics.runtime.logs import counted, log
 
 from .cases import count_table, read_cases, write_cases
 from .scorers import MetricModels
 from .suites import SUITES, custom
-from .suites.base import REFERENCES_FOLDER, SuiteFiles
+from .suites.base import REFERENCES_FOLDER, Suite, SuiteFiles
+
+if TYPE_CHECKING:
+    from .leaderboard import Leaderboard
+
+_MAX_COMPARISONS_PRINTED = 15
 
 app = typer.Typer()
 bench = typer.Typer(no_args_is_help=True, help="Rank generators on a benchmark, or build one.")
@@ -66,7 +74,6 @@ def run_suite(
     max_pixels: options.MaxPixelsOption = None,
 ) -> None:
     from .run import SelectedCases, check_data, check_suite, choose_suite, run_benchmark
-    from .tables import tabulate
 
     suite = choose_suite(str(context.info_name), rubric, language)
     if more and not outputs:
@@ -110,15 +117,76 @@ def run_suite(
         device=device,
         precision=precision,
     )
+    _print_results(board, suite, out)
+
+
+def _print_results(board: "Leaderboard", suite: Suite, out: Path) -> None:
+    from .tables import tabulate
+
     tables = tabulate(board, suite)
     print(tables["leaderboard"].text(), tables["coverage"].text(), sep="\n\n")
     if "common-cases" in tables:
         print("\nOn the cases that all models have:", tables["common-cases"].text(), sep="\n")
+    if 0 < len(board.comparisons) <= _MAX_COMPARISONS_PRINTED:
+        print(f"\n{tables['comparisons'].text()}")
     for note in board.notes:
         log.warning(note)
     log.info(f"Report: {out / REPORT_FILE}")
     if any(result.n < result.expected for result in board.models.values()):
         raise typer.Exit(UNSCORED_STATUS)
+
+
+@app.command()
+def compare(
+    references: Annotated[
+        Path, typer.Argument(help="One photo, or a folder with a photo or a folder per subject.")
+    ],
+    outputs: Annotated[
+        list[str], typer.Argument(metavar="[NAME=]DIR...", help="Folders of generated images.")
+    ],
+    out: Annotated[Path, typer.Option(help="The folder for the leaderboard.")],
+    pattern: options.PatternOption = None,
+    judge: Annotated[
+        Repeated, typer.Option(metavar="[NAME=]JUDGE", help="Default: lite. Repeat it for a panel.")
+    ] = None,
+    max_references: Annotated[
+        int, typer.Option(min=1, max=MAX_REFERENCES, help="Photos per subject that a judge sees.")
+    ] = MAX_REFERENCES,
+    rubric: options.RubricOption = None,
+    model: options.ModelsOption = None,
+    no_cache: options.NoCacheOption = False,
+    concurrency: options.ConcurrencyOption = DEFAULT_CONCURRENCY,
+    timeout: options.TimeoutOption = DEFAULT_TIMEOUT,
+    device: options.DeviceOption = None,
+    precision: options.PrecisionOption = "auto",
+    max_tokens: options.MaxTokensOption = None,
+    max_pixels: options.MaxPixelsOption = None,
+) -> None:
+    """Rank generators or checkpoints from folders of their images. It needs no manifest."""
+    from .compare import compare_outputs, comparison_suite
+
+    names, paths = zip(*map(split_name, outputs), strict=True)
+    defaults = name_folders([Path(path).expanduser() for path in paths])
+    folders = {n or default: p for n, default, p in zip(names, defaults, paths, strict=True)}
+    if len(folders) < len(outputs):
+        raise InputError("two folders have the same name. Write NAME=DIR, with different names.")
+    board = compare_outputs(
+        references,
+        folders,
+        out,
+        judges=name_judges(judge or [], model or []),
+        pattern=pattern,
+        max_references=max_references,
+        rubric=rubric,
+        cache=not no_cache,
+        concurrency=concurrency,
+        timeout=timeout,
+        max_tokens=max_tokens,
+        max_pixels=max_pixels,
+        device=device,
+        precision=precision,
+    )
+    _print_results(board, comparison_suite(load_rubric(rubric)), out)
 
 
 for _suite in SUITES.values():

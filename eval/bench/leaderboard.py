@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations, product
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import BaseModel
 
 from sics.judge_folder import Versioned
-from sics.records import ExtensibleRecord
+from sics.output_folders import step_of
+from sics.records import IF_GIVEN, ExtensibleRecord
 
 from ..bootstrap import SUBJECTS_TO_TELL_APART, Interval
 from .aggregation import PerImageMetrics, Resampled
@@ -44,6 +46,25 @@ class ModelResult(Standing):
     strays: int
     counts: dict[str, int]
     """The number of images used for each metric."""
+    series: Annotated[str | None, IF_GIVEN] = None
+    step: Annotated[int | None, IF_GIVEN] = None
+    """If the model's name has a training step: the rest of the name, and that step."""
+
+
+class HeadToHead(BaseModel):
+    """Two models on the ranking metric. The first has the higher mean."""
+
+    first: str
+    second: str
+    difference: float
+    difference_ci: Interval | None
+    is_clear: bool
+    win_rate: float | None
+    """How often the first model's image of a case scores higher. A tie counts as half."""
+    win_metric: str | None
+    """The ranking metric, or its first part if single images do not have it."""
+    cases: int
+    """The number of cases that both models have."""
 
 
 class CaseGroup(BaseModel):
@@ -77,6 +98,8 @@ class Leaderboard(Versioned):
     judges: dict[str, str] = {}
     rubrics: list[str] = []
     notes: list[str] = []
+    comparisons: list[HeadToHead] = []
+    resampled: Literal["subjects", "images"] = "subjects"
 
 
 def measure(
@@ -94,12 +117,13 @@ def measure(
     results = {e.name: _result(suite, len(cases), e, sheets[e.name]) for e in entries}
     known = [m for m in suite.ranked_by if any(r.value(m) is not None for r in results.values())]
     metric = next(iter(known), None)
-    order = _rank(suite, metric, results, sheets)
+    order, comparisons = _rank(suite, metric, results, sheets)
     common = None
     if (indices := _common_cases(list(sheets.values()), len(cases))) is not None:
         shared = {name: sheets[name].of_cases(indices).by_case() for name in order}
         common = group(indices, shared)
-        common.models = {n: common.models[n] for n in _rank(suite, metric, common.models, shared)}
+        common_order, _ = _rank(suite, metric, common.models, shared)
+        common.models = {name: common.models[name] for name in common_order}
     results, sheets = {n: results[n] for n in order}, {n: sheets[n] for n in order}
     return Leaderboard(
         suite=suite.name,
@@ -114,6 +138,8 @@ def measure(
         },
         pareto=_pareto(results),
         weightings=_weightings(results),
+        comparisons=comparisons,
+        resampled="images" if count_subjects(cases) == 1 else "subjects",
     )
 
 
@@ -131,7 +157,10 @@ def _standing(suite: Suite, per_image: PerImageMetrics) -> Standing:
 
 def _result(suite: Suite, cases: int, entry: ModelOutputs, images: PerImageMetrics) -> ModelResult:
     standing, counts = _standing(suite, images), entry.counts(cases)
+    series, step = step_of(entry.name) or (None, None)
     return ModelResult(
+        series=series,
+        step=step,
         **standing.model_dump(),
         **counts,
         unscored=len(entry.outputs) - counts["broken"] - standing.n,
@@ -144,24 +173,39 @@ def _rank(
     metric: str | None,
     models: Mapping[str, Standing],
     per_image: Mapping[str, PerImageMetrics],
-) -> list[str]:
-    """Set each model's rank, and return the names with the best first."""
+) -> tuple[list[str], list[HeadToHead]]:
+    """Set each model's rank. Return the names with the best first, and every comparison."""
     values = {name: value for name in models if (value := models[name].value(metric)) is not None}
     order = sorted(values, key=lambda name: -values[name])
-    ranks = dict.fromkeys(order, 1)
+    ranks, comparisons = dict.fromkeys(order, 1), []
     for ahead, behind in combinations(order, 2):
         paired = Resampled(suite, [per_image[ahead], per_image[behind]])
         first, second = (means[str(metric)] for means in paired.means)
         lead = paired.interval(first - second)
         fewest = min(per_image[name].scored_subjects for name in (ahead, behind))
-        if fewest >= SUBJECTS_TO_TELL_APART and lead and lead[0] > _ROUNDING:
+        is_clear = bool(fewest >= SUBJECTS_TO_TELL_APART and lead and lead[0] > _ROUNDING)
+        part = next((m for m in [metric, *suite.ranked_by] if m in per_image[ahead].values), None)
+        rate, cases = per_image[ahead].win_rate(per_image[behind], part) if part else (None, 0)
+        comparisons.append(
+            HeadToHead(
+                first=ahead,
+                second=behind,
+                difference=values[ahead] - values[behind],
+                difference_ci=lead,
+                is_clear=is_clear,
+                win_rate=rate,
+                win_metric=part,
+                cases=cases,
+            )
+        )
+        if is_clear:
             ranks[behind] += 1
         else:
             models[ahead].tied_with.append(behind)
             models[behind].tied_with.append(ahead)
     for name, rank in ranks.items():
         models[name].rank = rank
-    return [*order, *(name for name in models if name not in values)]
+    return [*order, *(name for name in models if name not in values)], comparisons
 
 
 def _common_cases(per_image: Sequence[PerImageMetrics], cases: int) -> list[int] | None:

@@ -96,5 +96,10 @@ def on_ranks(board: Leaderboard, subjects: int) -> Iterator[str]:
         )
     elif board.common:
         yield "No case has a score for every model, so the ranks are not comparable."
-    if 0 < subjects < FEW_SUBJECTS:
+    if board.resampled == "images":
+        yield (
+            "There is one subject, so the intervals resample its images. "
+            "They say nothing about other subjects."
+        )
+    elif 0 < subjects < FEW_SUBJECTS:
         yield f"With scores for only {counted(subjects, 'subject')}, the ranks are rough."

@@ -52,16 +52,19 @@ class ModelOutputs:
     """Images that belong to no case."""
     wanted: int = 1
     """The minimum number of samples per case."""
+    has_manifest: bool = True
+    """Without a list of cases, no image can be missing."""
 
     @property
     def samples(self) -> int:
         return max(self.wanted, *Counter(output.case for output in self.outputs).values())
 
     def counts(self, cases: int) -> dict[str, int]:
+        expected = cases * self.samples if self.has_manifest else len(self.outputs)
         return {
             "samples": self.samples,
-            "expected": cases * self.samples,
-            "missing": cases * self.samples - len(self.outputs),
+            "expected": expected,
+            "missing": expected - len(self.outputs),
             "broken": sum(output.broken is not None for output in self.outputs),
             "copies": sum(output.is_copy for output in self.outputs),
             "strays": len(self.strays),
@@ -72,7 +75,7 @@ class ModelOutputs:
         counts, samples = Counter(case for case, _ in present), self.samples
         usual = [sample for sample, _ in Counter(o.sample for o in self.outputs).most_common()]
         usual += [str(number) for number in range(samples) if str(number) not in usual]
-        for index, case in enumerate(cases):
+        for index, case in enumerate(cases if self.has_manifest else ()):
             lacking = [sample for sample in usual if (index, sample) not in present]
             for sample in lacking[: samples - counts[index]]:
                 yield self.folder / output_name(suite, case, sample).relative_to(suite.folder)

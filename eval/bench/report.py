@@ -1,5 +1,6 @@
 """Writes `leaderboard.json`, its page, its tables and each image's scores."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -18,7 +19,8 @@ from ..bootstrap import RESAMPLES
 from ..plotting import BLUE, GREY, chart_url, new_axes
 from ..report_files import find_tables, write_page_and_json
 from .aggregation import PerImageMetrics
-from .leaderboard import OTHER_WEIGHTS, Leaderboard
+from .gallery import image_key
+from .leaderboard import OTHER_WEIGHTS, Leaderboard, ModelResult
 from .outputs import ModelOutputs, Output
 from .suites.base import LEADERBOARD_FILE, Case, Suite
 from .tables import NAMES, PREFIX, breakdown_name, computed, tabulate
@@ -108,6 +110,8 @@ def write_report(
         metrics=computed(board, suite),
         breakdown_name=breakdown_name,
         front=board.pareto and _pareto_chart(board, board.pareto),
+        steps=_step_charts(board, suite),
+        image_key=image_key,
         other_weights=OTHER_WEIGHTS,
         preview=cache(preview),
         resamples=RESAMPLES,
@@ -115,6 +119,34 @@ def write_report(
     )
     write_tables(tables, out, table_files(out))
     write_page_and_json(out, page, LEADERBOARD_FILE, board)
+
+
+def _step_charts(board: Leaderboard, suite: Suite) -> list[tuple[str, str, str]]:
+    """For each series of checkpoints: its name, and charts of its scores and of its copies."""
+    series: dict[str, list[tuple[int, ModelResult]]] = defaultdict(list)
+    for result in board.models.values():
+        if result.step is not None and result.n:
+            series[result.series or ""].append((result.step, result))
+    charts, ranking = [], board.ranked_by or ""
+    for name, points in sorted(series.items()):
+        if len(points) < 2 or not ranking:
+            continue
+        steps, results = zip(*sorted(points, key=lambda point: point[0]), strict=True)
+        scores, copies = new_axes("Step", "Score"), new_axes("Step", "Share of copies")
+        for metric in dict.fromkeys([ranking, *(m for m in suite.ranked_by if m == "sp")]):
+            values = np.array([result.value(metric) for result in results], float)
+            colour, layer = (BLUE, 3) if metric == ranking else (GREY, 2)
+            title = suite.metrics[metric].title
+            scores.plot(steps, values, "o-", label=title, color=colour, zorder=layer)
+        bounds = np.array([r.intervals.get(ranking) or (np.nan, np.nan) for r in results])
+        scores.fill_between(steps, *bounds.T, color=BLUE, alpha=0.15, linewidth=0)
+        scores.legend(fontsize=7)
+        copies.plot(steps, [r.copies / (r.expected - r.missing) for r in results], "o-", color=BLUE)
+        copies.set_ylim(-0.05, 1.05)
+        for axes in scores, copies:
+            axes.locator_params(nbins=4)
+        charts.append((name, chart_url(scores), chart_url(copies)))
+    return charts
 
 
 def _pareto_chart(board: Leaderboard, best: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sics.errors import InputError
-from sics.io.files import check_outputs, staged
+from sics.io.files import check_outputs, staged, write_text
 from sics.io.spreadsheets import plain_name
 from sics.judges.registry import DEFAULT_JUDGE, trained_on
 from sics.judges.specs import JudgeSpec, is_named_by_host
@@ -17,10 +17,12 @@ from sics.runtime.logs import counted, log
 from sics.scoring.run import scores_path
 from sics.subjects import is_fingerprinted
 
+from ..gallery import GALLERY_FILE, with_gallery
 from ..judge_arguments import JudgeArgument, as_specs
 from . import notes
 from .aggregation import PerImageMetrics, per_image_metrics
 from .cases import BILINGUAL, Groups, choose_cases, count_subjects, group_cases, read_cases
+from .gallery import DISAGREEMENT, gallery_items
 from .leaderboard import Leaderboard, measure
 from .outputs import ModelOutputs, find_outputs, inspect, released_entries, unreadable_references
 from .report import (
@@ -132,20 +134,20 @@ class BenchmarkRun:
     entries: Sequence[ModelOutputs]
     out: Path
     metrics: Sequence[str] = ()
-    _notes: list[str] = field(default_factory=list, init=False)
+    notes: list[str] = field(default_factory=list)
     _judges: dict[str, str] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self._tasks = choose_tasks(self.suite, self.metrics)
         if (self.out / "alignment.json").exists():
             raise InputError(f"{self.out} contains an alignment report. Choose another --out.")
-        files = [LEADERBOARD_FILE, REPORT_FILE, f"{TABLES_FOLDER}/leaderboard.md"]
+        files = [LEADERBOARD_FILE, REPORT_FILE, GALLERY_FILE, f"{TABLES_FOLDER}/leaderboard.md"]
         scores = [scores_path(self.out, entry.name) for entry in self.entries]
         check_outputs([*(self.out / name for name in files), *scores, *table_files(self.out)])
 
     def aggregate(self) -> Leaderboard:
         """Build the leaderboard from entries that already have their verdicts."""
-        self._notes.append(f"These are {self.suite.title}'s released scores. Nothing was judged.")
+        self.notes.append(f"These are {self.suite.title}'s released scores. Nothing was judged.")
         outputs = (output for entry in self.entries for output in entry.outputs)
         judges = (judge for output in outputs for _, judge in output.answers)
         self._judges = dict.fromkeys(judges, "released scores")
@@ -170,20 +172,20 @@ class BenchmarkRun:
         self._drop_tasks({task for rubric, task in rubrics.items() if rubric not in answerable})
         for entry in self.entries:
             inspect(entry, self.cases)
+        # All models are scored together, so that each reference is encoded once.
+        outputs = [output for entry in self.entries for output in entry.outputs]
         # Encoders run first, so that a bad checkpoint fails before any paid request.
         for encoder, load in encoders.items():
             scorer = Scorer(encoder.value, load(), [encoder], self.cases, cache)
             self._judges[scorer.name] = scorer.judge.name
-            for entry in self.entries:
-                scorer.ask(entry.outputs)
+            scorer.ask(outputs)
             del scorer  # before the next one loads
-        galleries = {}
-        for entry in self.entries:
-            for scorer in panel:
-                scorer.ask(entry.outputs)
-            gallery = galleries[entry.name] = self._gallery(entry)
-            for scorer in panel:
-                scorer.ask([*gallery["Best"], *gallery["Worst"]], explain=True)
+        for scorer in panel:
+            scorer.ask(outputs)
+        galleries = {entry.name: self._gallery(entry) for entry in self.entries}
+        shown = [o for parts in galleries.values() for o in [*parts["Best"], *parts["Worst"]]]
+        for scorer in panel:
+            scorer.ask(shown, explain=True)
         return self._report(galleries)
 
     def _check_data(self, tasks: Mapping[Rubric | Encoder, str]) -> None:
@@ -209,13 +211,13 @@ class BenchmarkRun:
             name = judge.name
         answerable = [rubric for rubric in rubrics if can_answer(judge, rubric)]
         self._judges[name] = f"{judge.name}, identity {str(judge.identity)[:12]}"
-        self._notes += notes.on_judge(name, judge, answerable)
+        self.notes += notes.on_judge(name, judge, answerable)
         trained = trained_on(spec.judge)
         fingerprints = set(trained.subjects if trained else ())
         subjects = {case.subject for case in self.cases}
         if seen := [subject for subject in subjects if is_fingerprinted(subject, fingerprints)]:
             count = counted(len(seen), "subject")
-            self._notes.append(f"{name} was trained on {count} named in this suite.")
+            self.notes.append(f"{name} was trained on {count} named in this suite.")
         return Scorer(name, judge, answerable, self.cases, cache)
 
     def _drop_tasks(self, asks: set[str]) -> None:
@@ -228,7 +230,7 @@ class BenchmarkRun:
         problem += " Give a chat model as --judge."
         if self.metrics or not self._tasks:
             raise InputError(problem)
-        self._notes.append(f"Left out: {problem}")
+        self.notes.append(f"Left out: {problem}")
 
     def _image_metrics(self, entry: ModelOutputs) -> PerImageMetrics:
         return per_image_metrics(self.suite, self.cases, entry.outputs, self._tasks)
@@ -242,7 +244,7 @@ class BenchmarkRun:
         tasks = task_scorers(self.cases, self._tasks)
         board.judges, board.rubrics = self._judges, [o.name for o in tasks if isinstance(o, Rubric)]
         subjects = {int(s) for model in per_image.values() for s in model.subject[model.whole]}
-        board.notes = [*self._notes, *notes.on_ranks(board, len(subjects))]
+        board.notes = [*self.notes, *notes.on_ranks(board, len(subjects))]
         for entry in self.entries:
             board.notes += [
                 *notes.on_files(entry, self.suite, self.cases),
@@ -250,7 +252,12 @@ class BenchmarkRun:
                 *notes.on_verdicts(entry),
             ]
         earlier = [*table_files(self.out), *image_score_files(self.out)]
-        with staged(self.out, last=LEADERBOARD_FILE, remove=earlier) as scratch:
+        items, scales = gallery_items(self.suite, self.cases, self.entries, per_image)
+        with (
+            with_gallery(self.out, self.suite.title, items, scales, DISAGREEMENT) as gallery,
+            staged(self.out, last=LEADERBOARD_FILE, remove=earlier) as scratch,
+        ):
+            write_text(scratch / GALLERY_FILE, gallery)
             for entry in self.entries:
                 write_image_scores(entry, per_image[entry.name], self.cases, scratch)
             write_report(board, self.suite, self.cases, galleries, scratch)

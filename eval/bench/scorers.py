@@ -20,6 +20,8 @@ from sics.statistics import rescale
 from .outputs import Output
 from .suites.base import Case, Encoder, Suite
 
+_IMAGES_PER_ROUND = 240
+
 
 def choose_tasks(suite: Suite, metrics: Sequence[str]) -> set[str]:
     """The tasks that the named metrics need, or else those of the suite's default metrics."""
@@ -52,6 +54,14 @@ class Scorer:
 
     def ask(self, outputs: Iterable[Output], explain: bool = False) -> None:
         """Score the outputs. With `explain`, only add explanations to verdicts that have none."""
+        outputs = sorted(outputs, key=lambda output: self.cases[output.case].references)
+        # A local VLM answers every rubric about some images while it still has them encoded.
+        shares_encodings = self.judge.prompting and not self.judge.usage and len(self.of) > 1
+        size = _IMAGES_PER_ROUND if shares_encodings else len(outputs) or 1
+        for start in range(0, len(outputs), size):
+            self._ask(outputs[start : start + size], explain)
+
+    def _ask(self, outputs: Iterable[Output], explain: bool) -> None:
         pending: dict[tuple[str, Rubric | Encoder], list[Output]] = defaultdict(list)
         for output in outputs:
             for name, ask in self.cases[output.case].asks.items():

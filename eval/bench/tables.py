@@ -11,7 +11,7 @@ from .leaderboard import Leaderboard, Standing
 from .suites import dsh
 from .suites.base import Suite
 
-NAMES = ("leaderboard", "common-cases", "coverage", "weights")
+NAMES = ("leaderboard", "common-cases", "coverage", "weights", "comparisons")
 PREFIX = "by-"
 
 
@@ -31,6 +31,8 @@ def tabulate(board: Leaderboard, suite: Suite) -> dict[str, Table]:
     tables = {"leaderboard": _ranking(board.models, metrics, titles), "coverage": _coverage(board)}
     if board.common and board.common.cases:
         tables["common-cases"] = _ranking(board.common.models, metrics, titles)
+    if board.comparisons:
+        tables["comparisons"] = _comparisons(board)
     if board.weightings:
         tables["weights"] = _weights(board)
     for field, groups in board.breakdowns.items():
@@ -55,6 +57,25 @@ def _ranking(models: Mapping[str, Standing], metrics: list[str], titles: list[st
         rows.append([name, rank, first, interval, *others, model.n])
     head, *rest = titles or ["Score"]
     return Table(["Model", "Rank", head, "95% interval", *rest, "Images"], rows)
+
+
+def _comparisons(board: Leaderboard) -> Table:
+    leads = {True: "clear", False: "inside the noise"}
+    return Table(
+        ["Model", "Against", "Difference", "95% interval", "Win rate", "Cases", "Lead"],
+        [
+            [
+                c.first,
+                c.second,
+                c.difference,
+                c.difference_ci,
+                c.win_rate,
+                c.cases,
+                leads[c.is_clear],
+            ]
+            for c in board.comparisons
+        ],
+    )
 
 
 def _coverage(board: Leaderboard) -> Table:

@@ -23,6 +23,7 @@ _COMMAND_MODULES = (
     "sics.data_prep.commands",
     "sics.train.commands",
     "sics.serve.commands",
+    "sics.serve.rating.commands",
     "sics.cli.score",
     "sics.eval.alignment.commands",
     "sics.eval.bench.commands",

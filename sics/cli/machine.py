@@ -10,7 +10,7 @@ from sics.cli.doctor import examine
 from sics.errors import SicsError
 from sics.io.cache_paths import cache_folder, features_folder, models_folder, verdicts_file
 from sics.io.hub import BASELINES, ModelFiles, fetch_model
-from sics.judge_folder import ADAPTER_FILE
+from sics.judge_folder import ADAPTER_FILE, kind_of, read_judge_info
 from sics.judges.lite import LiteJudge
 from sics.lite.config import SHIPPED, LiteSpec, can_fetch_encoders, judge_files, lite_in
 from sics.recipe import load_recipe
@@ -58,10 +58,13 @@ def _fetch(name: str) -> ModelFiles:
         return fetch_model(BASELINES[name])
     if Path(name).is_dir() or ("/" in name and not Path(name).is_file()):
         files = fetch_model(name)
+        info = read_judge_info(files.folder) if kind_of(files.folder) == "vlm" else None
+        if info and info.subject_crop:
+            fetch_model(info.subject_crop.finder, info.subject_crop.revision)
         return resolve_model(name).base if (files.folder / ADAPTER_FILE).exists() else files
     recipe = load_recipe(name)
-    if recipe.lite_pairs:
-        can_fetch_encoders(f"{name} will train with lite_pairs=0")
+    if recipe.lite_pairs or recipe.subject_crop:
+        can_fetch_encoders(f"{name} will train with lite_pairs=0 and subject_crop=false")
     return fetch_model(recipe.model, recipe.model_revision)
 
 

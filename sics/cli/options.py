@@ -38,6 +38,10 @@ DeviceOption = Annotated[
 PrecisionOption = Annotated[
     Precision, typer.Option(help="auto is bf16 on CUDA and fp32 elsewhere. int8 is for CPUs.")
 ]
+PatternOption = Annotated[
+    str | None,
+    typer.Option(help="The layout of the outputs' paths, such as `{model}/img{subject}-*.png`."),
+]
 TestOption = Annotated[
     Path | None, typer.Option(help="Test pairs. Training excludes their subjects and images.")
 ]

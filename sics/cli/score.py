@@ -75,6 +75,11 @@ def score(
     """Score generated images against their reference. Prints one JSON line per image."""
     if len(judge) > 1 or len(model or []) > 1:
         raise InputError("give one --judge and one --model. `sics align` compares several.")
+    for folder in filter(Path.is_dir, images or []):
+        raise InputError(
+            f"{folder} is a folder. To score folders of images, run "
+            "`sics compare REFERENCES FOLDER... --out DIR`."
+        )
     if pairs and (box or mask or name):
         raise InputError('with --pairs, put each box, mask and name in the "reference" of its row.')
     if pairs and not images:

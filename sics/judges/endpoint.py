@@ -117,8 +117,10 @@ class EndpointJudge(Judge):
 
     def judge_pair(self, pair: JudgeInput, explain: bool) -> Verdict:
         """Retry without the features that the endpoint rejects, and remember what worked."""
-        if not self.follows_rubrics:
-            return self._ask_lite(pair, explain)
+        # A chat request cannot tell a server that crops which thing the subject is.
+        crops_to_mark = pair.marked and self.prompting.subject_crop
+        if not self.follows_rubrics or (crops_to_mark and self.rubric == self.trained_for):
+            return self._ask_score_route(pair, explain)
         rejected, may_guess = set(self._rejected), not self._has_answered
         while True:
             try:
@@ -132,13 +134,14 @@ class EndpointJudge(Judge):
                 else:
                     raise self._client.count_failure(str(error)) from None
 
-    def _ask_lite(self, pair: JudgeInput, explain: bool) -> Verdict:
+    def _ask_score_route(self, pair: JudgeInput, explain: bool) -> Verdict:
         *references, generated = map(self._url, pair.images)
         body: dict[str, Any] = {"model": self.name, "reference": references, "generated": generated}
         if pair.marked:  # they are already cut, so each box is the whole image
             boxes = ([0, 0, *image.size] for image in pair.references)
             body["reference"] = [{"image": url, "box": next(boxes)} for url in references]
-        return Verdict.model_validate_json(self._client.post("/score", body | {"explain": explain}))
+        body |= {"explain": explain} | ({"prompt": pair.prompt} if pair.prompt else {})
+        return Verdict.model_validate_json(self._client.post("/score", body))
 
     def _converse(self, pair: JudgeInput, explain: bool, rejected: set[str]) -> Verdict:
         conversation = converse(self.prompting, pair, explain, "prefill" not in rejected)

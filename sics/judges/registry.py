@@ -12,7 +12,7 @@ from sics.judges.custom import find_class, is_custom
 from sics.lite.config import LITE, LiteSpec, judge_files, lite_in, read_lite_info
 from sics.runtime.devices import Precision, Runtime
 from sics.runtime.extras import require
-from sics.runtime.logs import log
+from sics.runtime.logs import log, warn_once
 from sics.vlm.families import ModelConfig
 from sics.vlm.model_spec import ModelSpec, model_in
 
@@ -90,7 +90,7 @@ def load_judge(
     from sics.vlm.engine import Engine
 
     runtime = Runtime(device, precision).resolve()
-    local = VlmJudge(spec.name, Engine.load(spec, runtime), spec.identity(runtime.precision))
+    local = VlmJudge(spec.name, Engine.load(spec, runtime), spec.identity(runtime.cache_name))
     local.trained_for = local.rubric if spec.trained else None
     return local
 
@@ -141,7 +141,11 @@ def _find_files(
     files = judge_files(BASELINES.get(name, name))
     if name in BASELINES or _is_encoder(files.folder):
         return files
-    return lite_in(files, rubric) or model_in(files, name, rubric)
+    spec = lite_in(files, rubric) or model_in(files, name, rubric)
+    info = spec.info if isinstance(spec, LiteSpec) else read_judge_info(files.folder)
+    if info and info.arbitrary_scale:
+        warn_once(f"{name} learned only from preferences, so its scale is arbitrary.")
+    return spec
 
 
 def _is_encoder(folder: Path) -> bool:

@@ -1,6 +1,7 @@
 """A vision-language model in this process."""
 
 import threading
+from dataclasses import replace
 from typing import Any
 
 from sics.chat.types import ChatRequest
@@ -10,6 +11,7 @@ from sics.judges.conversation import advance, converse, explained_fields
 from sics.judges.in_process import TorchJudge
 from sics.rubric import Prompting
 from sics.vlm.engine import Engine
+from sics.vlm.subject_crop import load_cropper
 
 
 class VlmJudge(TorchJudge):
@@ -22,6 +24,7 @@ class VlmJudge(TorchJudge):
         self.prompting = engine.inputs.prompting
         self.max_pixels = self.prompting.max_pixels
         self._engine = engine
+        self._crop = load_cropper(self.prompting)
         self._lock = threading.Lock()
 
     @property
@@ -29,6 +32,10 @@ class VlmJudge(TorchJudge):
         return explained_fields(self.prompting)
 
     def judge_batch(self, pairs: list[JudgeInput], explain: bool) -> list[Outcome]:
+        pairs = [replace(pair, images=self._crop(pair.images, pair.marked)) for pair in pairs]
+        return self._ask(pairs, explain)
+
+    def _ask(self, pairs: list[JudgeInput], explain: bool) -> list[Outcome]:
         conversations = [converse(self.prompting, pair, explain) for pair in pairs]
         steps: list[Any] = [attempt(next, conversation) for conversation in conversations]
         while waiting := [i for i, step in enumerate(steps) if isinstance(step, ChatRequest)]:

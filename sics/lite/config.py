@@ -15,7 +15,7 @@ from sics.io.jsonl import read_json
 from sics.io.yaml_config import read_config
 from sics.judge_folder import FORMAT_VERSION, JUDGE_FILE, TrainedOn, check_version, kind_of
 from sics.recipe import Folder
-from sics.records import Name, Source, Text
+from sics.records import IF_GIVEN, IF_SET, Name, Source, Text
 from sics.rubric import Prompting, choose_prompting
 from sics.runtime.logs import log
 
@@ -43,6 +43,8 @@ class LiteConfig(
     """The default is the version of the lite judge in `output_dir`, or else the newest."""
     data: Folder | None = None
     output_dir: Folder | None = None
+    init_from: Text = None
+    """A lite judge to adapt, such as `lite`."""
 
     def fetch(self) -> tuple[ModelFiles, ModelFiles]:
         """Fetch the encoder and the finder, which is the model that segments the subject."""
@@ -82,7 +84,8 @@ class CrossValidation(BaseModel):
 
     folds: int
     kendall: float | None
-    mae: float
+    mae: float | None
+    preference_accuracy: Annotated[float | None, IF_GIVEN] = None
 
 
 class LiteInfo(Prompting, frozen=True):
@@ -100,6 +103,9 @@ class LiteInfo(Prompting, frozen=True):
     """A digest of the data and the settings. It detects an outdated folder."""
     settings: dict[str, int]
     cross_validation: CrossValidation
+    init_from: Annotated[str | None, IF_SET] = None
+    arbitrary_scale: Annotated[bool, IF_SET] = False
+    """Whether it learned only from preferences."""
 
 
 @dataclass(frozen=True)

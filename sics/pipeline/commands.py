@@ -33,7 +33,9 @@ def run(
     split_seed: Annotated[int, typer.Option(help="The seed that picks the test subjects.")] = 0,
     recipe: Annotated[
         str | None,
-        typer.Option(help=f"A name or YAML file. Default: {GPU_RECIPE}, or {CPU_RECIPE} on a CPU."),
+        typer.Option(
+            help=f"lite, a recipe or its file. Default: {GPU_RECIPE}, or {CPU_RECIPE} on a CPU."
+        ),
     ] = None,
     rubric: options.RubricOption = None,
     processes: options.ProcessesOption = 1,

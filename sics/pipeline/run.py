@@ -6,12 +6,13 @@ from pathlib import Path
 from sics.dataset import TEST_FILE
 from sics.errors import InputError
 from sics.io.files import check_outputs, file_digest
-from sics.judge_folder import ADAPTER_FILE, JUDGE_FILE, read_judge_info
+from sics.judge_folder import ADAPTER_FILE, JUDGE_FILE, kind_of, read_judge_info
 from sics.judges.base import Judge
 from sics.judges.registry import check_judge, load_judge
 from sics.lite.config import HEAD_FILE, LITE, can_fetch_encoders, judge_files
 from sics.pairs import read_pairs
 from sics.pipeline.examples import ExampleStage
+from sics.pipeline.lite_training import LiteTrainingStage
 from sics.pipeline.options import RunOptions
 from sics.pipeline.state import STATE_FILE, RunState, Stage
 from sics.pipeline.subprocesses import call, serving
@@ -36,7 +37,9 @@ def run_pipeline(options: RunOptions) -> int:
     _check_options(options)
     state = RunState(out)
     examples = ExampleStage(options, state)
-    training = TrainingStage(options, state, examples)
+    # A run that started with lite continues with it.
+    is_lite = options.recipe == LITE or (not options.recipe and kind_of(judge) == LITE)
+    training = (LiteTrainingStage if is_lite else TrainingStage)(options, state, examples)
 
     log.info("[1/4] Building the examples")
     examples.run()
@@ -80,7 +83,7 @@ def _check_options(options: RunOptions) -> None:
                     f"{out / name} exists, and no run wrote it. "
                     "Choose another --out, or add --overwrite."
                 )
-    require("train")
+    require("local" if options.recipe == LITE else "train")
 
 
 def _contents(pair: Pair) -> list[object]:
@@ -92,14 +95,14 @@ def score_held_out(
     pairs: Sequence[Pair], judge: Path, out: Path, ledger: RunState, with_lite: bool = False
 ) -> dict[str, Path]:
     """Score the pairs with each judge whose file is outdated. Return all scores files by name."""
-    spec = resolve_model(str(judge.absolute()))
-    test_set = [(pair.id, _contents(pair)) for pair in pairs]
-    base = (spec.base.identity, spec.prompting.model_dump(exclude={"reply_order"}))
-    inputs: dict[str, object] = {
-        "tuned": (base, spec.prompting.reply_order, file_digest(judge / ADAPTER_FILE)),
-        "untuned": base,
-        BASELINE: None,
-    }
+    test_set, is_lite = [(pair.id, _contents(pair)) for pair in pairs], kind_of(judge) == LITE
+    inputs: dict[str, object] = {"tuned": file_digest(judge / HEAD_FILE)}
+    if not is_lite:
+        spec = resolve_model(str(judge.absolute()))
+        base = (spec.base.identity, spec.prompting.model_dump(exclude={"reply_order"}))
+        inputs["tuned"] = base, spec.prompting.reply_order, file_digest(judge / ADAPTER_FILE)
+        inputs["untuned"] = base
+    inputs[BASELINE] = None
     if with_lite:
         inputs[LITE] = file_digest(judge_files(LITE).folder / HEAD_FILE)
     files = {name: scores_path(out, name) for name in inputs}
@@ -116,15 +119,15 @@ def score_held_out(
         if all(row.score is not None for row in scores):
             ledger.record(stages[name])
 
-    served = {"tuned": "tuned", "untuned": "tuned-base"}
-    # A warm-up's first step has a learning rate of 0, so a run of one step may change nothing.
-    info = read_judge_info(judge)
-    flags = ["--skip-adapter-check"] if info and info.training.step == 1 else []
+    served = {} if is_lite else {"tuned": "tuned", "untuned": "tuned-base"}
     if through_server := [name for name in pending if name in served]:
+        # A warm-up's first step has a learning rate of 0, so a run of one step may change nothing.
+        info = read_judge_info(judge)
+        flags = ["--skip-adapter-check"] if info and info.training.step == 1 else []
         with serving(judge, *flags) as server:
             for name in through_server:
                 score(name, load_judge(server.url, model=served[name], api_key=server.api_key))
     for name in pending:
         if name not in served:
-            score(name, load_judge(name))
+            score(name, load_judge(judge.absolute() if name == "tuned" else name))
     return files

@@ -36,8 +36,9 @@ _SAMPLE_SETTINGS = {
     "global_batch_size": "2",
     "lite_pairs": "0",
     "group_size": "1",
-    "lora_whitening": "0",
+    "subject_crop": "false",
 }
+_OFFLINE = {"lite_pairs": 0.0, "subject_crop": False}
 _REVISION = "model_revision"
 
 
@@ -133,9 +134,10 @@ class TrainingStage:
     def _arguments(self) -> list[str]:
         options, settings = self._options, self._record.settings
         is_outdated = bool(self._newest_digest) and self._record.outdated == self._newest_digest
-        if self._newest and not is_outdated and not self._newest.settings.get("lite_pairs"):
+        if self._newest and not is_outdated:
             # Training may have started offline, without the lite encoders. It resumes that way.
-            settings = settings | {"lite_pairs": 0.0}
+            used = self._newest.settings
+            settings = settings | {key: off for key, off in _OFFLINE.items() if not used.get(key)}
         asked = load_recipe(self.recipe, options.settings).settings()
         changes = {**options.settings, **{k: v for k, v in settings.items() if v != asked[k]}}
         flags = replace(options, overwrite=options.overwrite or is_outdated).train_flags

@@ -12,10 +12,15 @@ Precision = Literal["auto", "fp32", "bf16", "int8"]
 
 @dataclass(frozen=True)
 class Runtime:
-    """A model's device and precision. `int8` is `bf16` with an 8-bit vision encoder."""
+    """A model's device and precision. `int8` applies only to the vision encoder."""
 
     device: str | None = None
     precision: Precision = "auto"
+
+    @property
+    def cache_name(self) -> str:
+        """The precision in a VLM's cache keys. The first release had another int8."""
+        return "onnx-int8" if self.precision == "int8" else self.precision
 
     def resolve(self) -> "Runtime":
         """Validate the settings, and replace the defaults with a concrete device and precision."""

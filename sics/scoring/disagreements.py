@@ -13,8 +13,8 @@ from sics.statistics import with_ties
 SHOWN = 6
 
 
-def worst(pairs: Sequence[Pair], scores: Sequence[Score]) -> list[tuple[Pair, Score]]:
-    """The largest disagreements. Each score is mapped to the rating of the same rank first.
+def rating_gaps(pairs: Sequence[Pair], scores: Sequence[Score]) -> list[tuple[Pair, Score, float]]:
+    """How far each score is from its rating. It is mapped to the rating of the same rank first.
 
     Scores may therefore be on any scale.
     """
@@ -25,7 +25,13 @@ def worst(pairs: Sequence[Pair], scores: Sequence[Score]) -> list[tuple[Pair, Sc
     ratings = with_ties([pair.mean_rating for pair, _ in joined])
     ranks = scipy.stats.rankdata([row.score for _, row in joined]).astype(int) - 1
     gaps = np.abs(np.sort(ratings)[ranks] - ratings)
-    return [joined[index] for index in np.argsort(-gaps, kind="stable")[:SHOWN] if gaps[index]]
+    return [(pair, row, float(gap)) for (pair, row), gap in zip(joined, gaps, strict=True)]
+
+
+def worst(pairs: Sequence[Pair], scores: Sequence[Score]) -> list[tuple[Pair, Score]]:
+    """The largest disagreements."""
+    largest = sorted(rating_gaps(pairs, scores), key=lambda item: -item[2])[:SHOWN]
+    return [(pair, row) for pair, row, gap in largest if gap]
 
 
 def explain_worst(

@@ -37,13 +37,15 @@ def load_config(source: ModelSpec) -> Any:
 def load_model(source: ModelSpec, runtime: Runtime) -> Any:
     """The model with its adapter, ready for inference."""
     runtime = runtime.resolve()
-    if runtime.device == "cpu" and runtime.precision != "fp32" and not cpu_has_bf16():
+    if runtime.device == "cpu" and runtime.precision == "bf16" and not cpu_has_bf16():
         log.warning(
-            f"this CPU has no AVX-512 BF16, so {runtime.precision} may be many times slower "
-            "than the default. Leave --precision out."
+            "this CPU has no AVX-512 BF16, so bf16 may be many times slower than the default. "
+            "Leave --precision out, or try int8."
         )
-    dtype = torch.float32 if runtime.precision == "fp32" else torch.bfloat16
-    model = load_weights(replace(source, adapter=None), dtype)
+    in_bf16 = runtime.precision == "bf16" or (runtime.precision == "int8" and cpu_has_bf16())
+    model = load_weights(
+        replace(source, adapter=None), torch.bfloat16 if in_bf16 else torch.float32
+    )
     if runtime.precision == "int8":
         quantise(model.get_submodule(source.family.vision_encoder))
     if source.adapter:

@@ -10,8 +10,9 @@ from sics.io.files import digest, file_digest
 from sics.io.hub import ModelFiles, fetch_model
 from sics.io.jsonl import read_json
 from sics.judge_folder import ADAPTER_FILE, read_judge_info
+from sics.lite.config import load_lite_config
 from sics.recipe import Recipe
-from sics.rubric import Prompting, Rubric, choose_prompting
+from sics.rubric import Prompting, Rubric, SubjectCrop, choose_prompting
 from sics.vlm.families import ModelFamily, family_of
 
 DEFAULT_MAX_LENGTH = 4096
@@ -85,7 +86,12 @@ def resolve_base(recipe: Recipe, rubric: Rubric, *, weights: bool = True) -> Mod
     if (base.folder / ADAPTER_FILE).exists():
         raise InputError(f"{recipe.model} is an adapter. Set model= to a full model.")
     name, family = Path(base.name).name, family_of(base.folder)
+    lite = load_lite_config()
+    crop = SubjectCrop(finder=lite.finder, revision=lite.finder_revision)
     prompting = Prompting(
-        rubric=rubric, reply_order=recipe.reply_order, max_pixels=recipe.max_pixels
+        rubric=rubric,
+        reply_order=recipe.reply_order,
+        max_pixels=recipe.max_pixels,
+        subject_crop=crop if recipe.subject_crop else None,
     )
     return ModelSpec(name, base, family, prompting, recipe.max_length, processor=base.folder)

@@ -1,39 +1,53 @@
-"""8-bit matrix products for the vision encoder, which does most of a small judge's work."""
+"""Runs a vision encoder's linear layers in int8, on ONNX Runtime. They are most of its work.
+
+The rest of the encoder stays in torch, so this works for any architecture and image size.
+"""
+
+import re
+from functools import cache
+from typing import Any
 
 import torch
+from onnx import TensorProto, helper
 from torch import nn
 
-_LEVELS = 127
+from sics.runtime.int8 import FUSED_DOMAIN, empty_model, open_session, quantise_columns
+from sics.runtime.threads import core_count
+
+_FIRST_BLOCK = re.compile(r"\b(layers|blocks)\.0\.")
+
+
+@cache
+def _product_session() -> Any:
+    """The weights are inputs, so all layers share one session and one pool of threads."""
+    model = empty_model("linear")
+    inputs = ["tokens", "levels", "steps", "", "bias"]
+    node = helper.make_node("DynamicQuantizeMatMul", inputs, ["product"], domain=FUSED_DOMAIN)
+    model.graph.node.append(node)
+    for name in filter(None, inputs):
+        kind = TensorProto.INT8 if name == "levels" else TensorProto.FLOAT
+        model.graph.input.append(helper.make_tensor_value_info(name, kind, None))
+    model.graph.output.append(helper.make_tensor_value_info("product", TensorProto.FLOAT, None))
+    return open_session(model.SerializeToString(), core_count())
 
 
 class Int8Linear(nn.Module):
-    """A linear layer in int8, with one scale per weight row and, on each call, per token."""
-
-    weight: torch.Tensor
-    scale: torch.Tensor
+    """Weights are quantised per output channel, and activations per call."""
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        weight, scale = _quantise(linear.weight.detach())
-        self.register_buffer("weight", weight)
-        self.register_buffer("scale", scale.flatten())
-        self.bias = linear.bias
+        levels, steps = quantise_columns(linear.weight.detach().float().numpy().T)
+        bias = torch.zeros(len(steps)) if linear.bias is None else linear.bias.detach().float()
+        self._weights = {"levels": levels, "steps": steps, "bias": bias.numpy()}
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        rows, scale = _quantise(tokens.flatten(0, -2))
-        product = torch._int_mm(rows, self.weight.T).float().mul_(scale).mul_(self.scale)
-        if self.bias is not None:
-            product += self.bias
-        return product.to(tokens.dtype).unflatten(0, tokens.shape[:-1])
-
-
-def _quantise(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    scale = rows.abs().amax(-1, keepdim=True).float().clamp(min=1e-8) / _LEVELS
-    return (rows / scale).round_().to(torch.int8), scale
+        rows = tokens.detach().float().contiguous().numpy()
+        (product,) = _product_session().run(None, {"tokens": rows, **self._weights})
+        return torch.from_numpy(product).to(tokens.dtype)
 
 
 def quantise(tower: nn.Module) -> None:
-    for parent in list(tower.modules()):
-        for name, child in parent.named_children():
-            if isinstance(child, nn.Linear):
-                setattr(parent, name, Int8Linear(child))
+    for name, layer in list(tower.named_modules()):
+        # The first block has outliers, and would lose more precision than all the others.
+        if isinstance(layer, nn.Linear) and not _FIRST_BLOCK.search(name):
+            tower.set_submodule(name, Int8Linear(layer))

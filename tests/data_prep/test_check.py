@@ -1,10 +1,11 @@
 import csv
+import re
 from random import Random
 
 import pytest
 from PIL import Image, ImageOps
 
-from sics import Pair
+from sics import Pair, check_pairs
 from sics.data_prep.checks.ratings import check_ratings
 from sics.data_prep.checks.run import check_pairs
 from sics.rubric import load_rubric
@@ -134,3 +135,13 @@ def test_alpha_is_that_of_krippendorffs_worked_example():
         0.849, abs=5e-4
     )
     assert krippendorff_alpha([[1], [2]]) is krippendorff_alpha([[1, 1], [1, 1]]) is None
+
+
+def test_the_sheet_tells_problems_from_suspects_and_says_what_to_keep(tmp_path):
+    rows = pair_rows(tmp_path, subjects=2)
+    twin, lost = rows[0] | {"id": "twin"}, rows[1] | {"id": "lost", "generated": "gone.png"}
+    check_pairs(write_rows(tmp_path / "pairs.jsonl", [*rows, twin, lost]), tmp_path)
+    text = " ".join(re.sub("<.*?>", " ", (tmp_path / "suspects.html").read_text()).split())
+    problems, suspects = text.split("Suspects Look at these")
+    assert "lost · score 2 · pairs.jsonl, line 8" in problems
+    assert "Keep s0-1 · score 1 · pairs.jsonl, line 1 Remove twin" in suspects

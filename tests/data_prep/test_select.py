@@ -3,7 +3,7 @@ import pytest
 from sics import InputError, Pair, read_pairs
 from sics.data_prep.labelling.select import most_worth_rating, opinions_on
 from sics.records import Score
-from tests.helpers import rating, sics, write_rows
+from tests.helpers import rating, read_lines, sics, write_rows
 
 SURE, UNSURE = [0, 0, 1, 0, 0, 0], [0.5, 0, 0, 0, 0, 0.5]
 
@@ -53,3 +53,19 @@ def test_each_threshold_says_how_many_it_dropped(tmp_path):
     ]
     assert [pair.id for pair in read_pairs(tmp_path / "out.jsonl")] == ["0"]
     assert "They have: a, clip, pf, score, si" in sics(*words, "--min=VQ=1", cwd=tmp_path).stderr
+
+
+def test_samples_are_seeded_keep_their_strata_and_carry_their_scores(tmp_path):
+    rows = [{"id": f"p{n}", "generator": "ab"[n < 20], "subject": "s"} for n in range(100)]
+    write_rows(tmp_path / "pairs.jsonl", rows)
+    write_rows(tmp_path / "j.jsonl", [{"id": f"p{n}", "score": n} for n in range(100)])
+
+    def picked(*flags):
+        words = ["pairs.jsonl", "--scores=j.jsonl", "--out=out.jsonl", *flags]
+        assert sics("data", "select", *words, cwd=tmp_path).returncode == 0
+        return [row["judge_scores"]["j"] for row in read_lines(tmp_path / "out.jsonl")]
+
+    assert [score // 10 for score in picked("-n10", "--mode=stratified")] == [*range(2, 10), 0, 1]
+    first, again, other = (picked("-n10", "--mode=random", f"--seed={s}") for s in (0, 0, 1))
+    assert first == again != other and len(set(first)) == 10
+    assert picked("--min=j=3", "--max=j=5") == [3, 4, 5]

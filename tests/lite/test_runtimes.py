@@ -20,7 +20,7 @@ from sics.lite.v2.pooling import AttentionPooling
 from sics.lite.v2.torch_backbone import TorchBackbone
 from sics.runtime.devices import Runtime
 from tests import helpers
-from tests.helpers import picture
+from tests.helpers import picture, textured
 
 
 @pytest.fixture
@@ -95,3 +95,11 @@ assert not {"torch", "transformers", "onnx"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
     assert "converted models" in helpers.sics("cache", "clear").stdout and not models.exists()
+
+
+def test_a_gpus_batched_matching_gives_the_same_scores(siglip):
+    judge = sics.load_judge("lite")
+    pairs = [([textured(0), textured(1)], textured(2)), (textured(3), textured(4))]
+    expected = [verdict.score for verdict in judge.score_batch(pairs)]
+    judge._scorer._device = "cpu:0"  # it takes the path of any other device
+    assert [v.score for v in judge.score_batch(pairs)] == pytest.approx(expected, abs=1e-4)

@@ -1,5 +1,6 @@
 """The scoring run: what it saves, and what it keeps."""
 
+import re
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from PIL import Image
 
 import sics
 from sics.io.cache_paths import verdicts_file
+from sics.vlm import quantization
 from sics.vlm.generation import PrefixCachedBatch
 from sics.vlm.processing import InputBuilder
 from tests.endpoint import in_turn, says
@@ -167,14 +169,19 @@ def test_each_image_is_encoded_once_and_each_reference_is_read_once(pairs, judge
 
 
 @pytest.mark.parametrize("family", ["qwen", "smolvlm"])
-def test_the_tower_gives_the_same_in_a_gpus_batches_and_nearly_so_in_int8(pairs, family, request):
+def test_the_tower_gives_the_same_in_a_gpus_batches_and_nearly_so_in_int8(
+    pairs, family, request, monkeypatch
+):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)  # so that the rest stays in fp32
+    monkeypatch.setattr(quantization, "_FIRST_BLOCK", re.compile("none"))
+
     def scores(pass_size=1, **options):
         judge = sics.load_judge(request.getfixturevalue(family), **options)
         judge._engine.encode.pass_size = pass_size
         return [row.score for row in sics.score_pairs(judge, pairs, cache=False)]
 
     assert scores(pass_size=8) == pytest.approx(scores(), abs=1e-4)
-    assert scores(precision="bf16") != scores(precision="int8") == pytest.approx(scores(), abs=0.1)
+    assert scores() != scores(precision="int8") == pytest.approx(scores(), abs=0.1)
 
 
 @pytest.mark.parametrize("kind", ["lite", "dinov2", "judge", "explaining_judge", "mock"])
@@ -200,11 +207,11 @@ def test_an_own_judge_is_asked_again_unless_it_says_that_explaining_keeps_its_sc
 
 
 @pytest.mark.parametrize(
-    ("precision", "native"), [("int8", False), ("int8", True), ("fp32", False)]
+    ("precision", "native"), [("bf16", False), ("bf16", True), ("int8", False)]
 )
 def test_a_precision_that_the_cpu_emulates_is_warned_of(
     precision, native, qwen, monkeypatch, caplog
 ):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
     sics.load_judge(qwen, device="cpu", precision=precision)
-    assert ("many times slower" in caplog.text) == (precision == "int8" and not native)
+    assert ("many times slower" in caplog.text) == (precision == "bf16" and not native)

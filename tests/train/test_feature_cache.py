@@ -1,14 +1,19 @@
+from statistics import fmean
+
 import pytest
 import torch
 from safetensors.torch import save, save_file
 
+from sics import load_judge
 from sics.io.cache_paths import features_folder
+from sics.judge_folder import read_judge_info
 from sics.train.data.dataset import read_training_data
 from sics.train.data.feature_cache import FeatureCache, VisionFeatureCache
 from sics.train.distributed.ranks import Ranks
 from sics.vlm.loading import load_inputs
 from sics.vlm.model_spec import resolve_model
 from sics.vlm.processing import EncodedImage
+from tests.helpers import losses
 
 DAMAGES = [
     lambda content: b"",
@@ -43,3 +48,13 @@ def test_bf16_entries_and_entries_without_a_checksum_are_sound():
     cache["new"] = image = EncodedImage(torch.ones(2, 4).bfloat16(), torch.arange(2), empty)
     save_file(vars(image), features_folder() / "model/old.safetensors")
     assert "new" in cache and "old" in cache and "absent" not in cache
+
+
+def test_an_int8_encoding_is_kept_apart_and_matches_int8_scoring(train, data, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    exact, judge = train(), train(int8_encoder=True)
+    assert losses(exact) != losses(judge) == pytest.approx(losses(exact), abs=0.1)
+    items = read_training_data(data, Ranks()).validation
+    verdicts = load_judge(judge, precision="int8").score_batch(item.images for item in items)
+    errors = [abs(v.score - item.reply.score) for v, item in zip(verdicts, items, strict=True)]
+    assert fmean(errors) == pytest.approx(read_judge_info(judge).training.validation.mae, abs=1e-5)

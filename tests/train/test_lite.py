@@ -9,7 +9,7 @@ from base64 import b64decode
 import openai
 import pytest
 import torch
-from PIL import Image, ImageEnhance
+from PIL import Image
 from pytest import approx
 
 from sics import InputError, load_judge, score_pairs
@@ -26,32 +26,16 @@ from sics.train.lite.train import train_lite
 from tests.eval.bench.runs import bench, custom_suite, outputs
 from tests.helpers import (
     adapter_distance,
+    blends,
     losses,
     picture,
-    rating,
     read_lines,
     served,
     sics,
-    write_rows,
 )
 from tests.serve.calls import inline, showing
 
 SETTINGS = "directions=4", "edited_photos=6"
-
-
-def blends(folder, subjects):
-    """Each subject fades into another picture, and is rated by how much of it is left."""
-    folder.mkdir()
-    rows = []
-    for subject in subjects:
-        picture(subject).save(folder / f"{subject}.png")
-        for score in range(6):
-            name = f"{subject}-{score}.png"
-            mixed = Image.blend(picture(1000 + 6 * subject + score), picture(subject), score / 5)
-            ImageEnhance.Brightness(mixed).enhance(0.98).save(folder / name)
-            pair = {"id": name, "reference": f"{subject}.png", "generated": name}
-            rows.append(pair | {"subject": subject, "ratings": [rating(score, source="model")]})
-    return write_rows(folder / "pairs.jsonl", rows)
 
 
 @pytest.fixture(scope="module")

@@ -73,7 +73,8 @@ def check_lengths(
 ) -> None:
     """Refuse examples that are too long. A truncated example would lose its reply."""
     problems = []
-    for item in tracked(ranks.share(items), "Checking lengths", "example", delay=2):
+    pairs = [item.sides[0] for item in ranks.share(items)]
+    for item in tracked(pairs, "Checking lengths", "example", delay=2):
         length = len(tokenize(item, inputs).ids) + len(item.images) * (image_tokens(inputs) - 1)
         if length > max_length:
             problems.append(
@@ -93,8 +94,12 @@ class Collator:
         """With no items, return a batch of weight 0, because every rank must join every pass."""
         weight = torch.tensor(int(bool(items)))
         items = items or self.data.train[:1]
-        targets = [item.target_probabilities(self.inputs.prompting.rubric.levels) for item in items]
-        return self._collate(items) | {"targets": torch.tensor(targets), "weight": weight}
+        pairs = [side for item in items for side in item.sides]
+        targets = [pair.target_probabilities(self.inputs.prompting.rubric.levels) for pair in pairs]
+        batch = self._collate(pairs) | {"targets": torch.tensor(targets), "weight": weight}
+        if shares := [item.preference for item in items if item.preference is not None]:
+            batch["preferences"] = torch.tensor(shares)
+        return batch
 
     def _collate(self, items: Sequence[TrainExample]) -> Batch:
         expanded, images, labels, digit_places = [], [], [], []

@@ -39,13 +39,25 @@ class TrainExample:
     probabilities: tuple[float, ...] | None = None
     constructed: bool = False
     """Whether the score follows from a rule. Digests leave it out, as released ones did."""
+    preference: float | None = None
+    """If set, the last two images were compared, and the first got this share of the votes."""
+
+    @property
+    def sides(self) -> list[Self]:
+        """The two pairs of a preference, or this example. A side's `reply` means nothing."""
+        if self.preference is None:
+            return [self]
+        references = self.images[:-2]
+        return [replace(self, images=(*references, image)) for image in self.images[-2:]]
 
     @property
     def subject_key(self) -> str:
         return subject_key(self.subject)
 
     def target_probabilities(self, levels: range) -> Sequence[float]:
-        """The target probability of each level."""
+        """The target probability of each level. All are 0 for a side of a preference."""
+        if self.preference is not None:
+            return [0.0] * len(levels)
         return self.probabilities or [float(level == self.reply.score) for level in levels]
 
 
@@ -83,9 +95,19 @@ class TrainingData:
         """A hash of the items' contents. It does not depend on the paths of their files."""
         rows = [
             digest(item.subject, self.fingerprints(item), item.reply, *item.probabilities or ())
+            + ("" if item.preference is None else f" {item.preference}")
             for item in items
         ]
         return digest(self.info.rubric.model_dump(), rows)
+
+
+def is_preference(item: TrainExample) -> bool:
+    return item.preference is not None
+
+
+def has_arbitrary_scale(items: Sequence[TrainExample]) -> bool:
+    """Whether the examples fix only the order of the scores."""
+    return all(map(is_preference, items))
 
 
 def read_training_data(folder: Path, ranks: Ranks, budgets: Sequence[int] = ()) -> TrainingData:
@@ -118,6 +140,8 @@ def check_fit(recipe: Recipe, data: TrainingData) -> None:
             f"the {rubric.name} rubric's scores are not all single digits. "
             "Set digit_weight=0 and squared_error_weight=0."
         )
+    if recipe.reply_order == "explanation-first" and any(map(is_preference, data.items)):
+        raise InputError("a preference has no explanation to put first. Use score-first.")
     explained = any(item.reply.explanation for item in data.train)
     if recipe.reply_order == "explanation-first" and not explained:
         raise InputError("no example has an explanation to put first. Set reply_order=score-first.")
@@ -132,7 +156,7 @@ def why_no_lite(items: Sequence[TrainExample]) -> str | None:
     if any(len(item.images) < 2 for item in items):
         return "a lite judge compares two images, and this rubric has no reference."
     subjects, scores = {item.subject_key for item in items}, {item.reply.score for item in items}
-    if len(subjects) < 2 or len(scores) < 2:
+    if len(subjects) < 2 or (len(scores) < 2 and not any(map(is_preference, items))):
         return "a lite judge needs examples of at least two subjects and two different scores."
     return None
 
@@ -153,13 +177,26 @@ def drop_unusable_lite_pairs(
     return recipe.model_copy(update={"lite_pairs": 0})
 
 
+def drop_unusable_crop(recipe: Recipe, data: TrainingData, ranks: Ranks) -> Recipe:
+    """Set `subject_crop=false` if the rubric compares no subjects, or the finder is missing."""
+    if not recipe.subject_crop:
+        return recipe
+    fallback = "Training continues with subject_crop=false"
+    if data.info.rubric.roles.reference is None:
+        log.warning(f"{fallback}, because this rubric has no reference.")
+    elif all(ranks.gather(can_fetch_encoders(fallback))):
+        return recipe
+    return recipe.model_copy(update={"subject_crop": False})
+
+
 def _read_items(path: Path, rubric: Rubric, problems: list[str]) -> Iterator[TrainExample]:
     locate_image = cache(lambda image: locate(Path(image), path.parent))
     for row in stream_rows(path, Example, problems):
         try:
-            reply = _parse_completion(row, rubric)
+            compares = row.preference is not None
+            reply = Reply(rubric.scale[0]) if compares else _parse_completion(row, rubric)
             # A judge would fail silently if its training and scoring prompts differed.
-            if row.prompt != build_messages(rubric, "score-first", len(row.images) - 1):
+            if row.prompt != build_messages(rubric, "score-first", len(row.images) - 1 - compares):
                 raise PairError(f"the prompt does not match the {rubric.name} rubric")
             if row.probabilities and len(row.probabilities) != len(rubric.digits):
                 raise PairError("there must be one probability per digit of the scale")
@@ -168,9 +205,8 @@ def _read_items(path: Path, rubric: Rubric, problems: list[str]) -> Iterator[Tra
         else:
             images = tuple(locate_image(str(image)) for image in row.images)
             soft_target = tuple(row.probabilities) if row.probabilities else None
-            yield TrainExample(
-                row.id, row.origin, row.subject, images, reply, soft_target, row.constructed
-            )
+            labels = reply, soft_target, row.constructed, row.preference
+            yield TrainExample(row.id, row.origin, row.subject, images, *labels)
 
 
 def _parse_completion(example: Example, rubric: Rubric) -> Reply:

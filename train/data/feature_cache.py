@@ -18,6 +18,8 @@ from sics.runtime.logs import log, tracked
 from sics.vlm.loading import default_device, load_config, load_weights
 from sics.vlm.model_spec import ModelSpec
 from sics.vlm.processing import EncodedImage, InputBuilder
+from sics.vlm.quantization import quantise
+from sics.vlm.subject_crop import load_cropper
 
 from ..distributed.ranks import Ranks
 from .dataset import TrainingData
@@ -70,14 +72,24 @@ class VisionFeatureCache(FeatureCache[EncodedImage]):
     """The vision encoder's outputs, for one model, pixel budget and precision."""
 
     def __init__(
-        self, source: ModelSpec, inputs: InputBuilder, dtype: torch.dtype, autocast: bool = False
+        self,
+        source: ModelSpec,
+        inputs: InputBuilder,
+        dtype: torch.dtype,
+        autocast: bool = False,
+        int8: bool = False,
     ) -> None:
-        """With `autocast`, fp32 weights compute in bf16."""
+        """With `autocast`, fp32 weights compute in bf16. With `int8`, the encoder is quantised."""
+        self._int8 = int8
         self._source, self._inputs, self._dtype = source, inputs, dtype
         self._autocast = autocast and dtype == torch.float32
         self._max_pixels = source.prompting.max_pixels
         settings = inputs.processor.image_processor.to_dict()
         key = digest(source.base.identity, self._max_pixels, settings, dtype)
+        if crop := source.prompting.subject_crop:
+            key = digest(key, crop)
+        if int8:
+            key = digest(key, "int8")
         super().__init__(digest(key, "bf16") if self._autocast else key, EncodedImage)
 
     def check(self, data: TrainingData, ranks: Ranks) -> None:
@@ -113,8 +125,14 @@ class VisionFeatureCache(FeatureCache[EncodedImage]):
         config = load_config(self._source)
         config.text_config.num_hidden_layers = 0
         with loading_part(self._source.base.folder):
-            model = load_weights(self._source, self._dtype, config=config).to(default_device())
+            model = load_weights(self._source, self._dtype, config=config)
+        if self._int8:
+            quantise(model.get_submodule(self._source.family.vision_encoder))
+        else:
+            model.to(default_device())
+        crop = load_cropper(self._source.prompting)
         for key, (path, _) in tracked(images.items(), "Encoding images", "image"):
+            (image,) = crop([data.decoded.get(path, self._max_pixels)], False)
             with torch.autocast(model.device.type, torch.bfloat16, self._autocast):
-                encoded = self._inputs.encode(model, data.decoded.get(path, self._max_pixels))
+                encoded = self._inputs.encode(model, image)
             self[key] = replace(encoded, features=encoded.features.to(self._dtype))

@@ -11,17 +11,16 @@ from PIL.Image import Image
 
 from sics.lite.config import CrossValidation, LiteConfig
 from sics.lite.v2.head import LiteParameters
-from sics.lite.v2.matching import Matcher
 from sics.rubric import DEFAULT_MAX_PIXELS
 from sics.runtime.logs import tracked
 from sics.runtime.threads import map_on_cores
-from sics.statistics import kendall
+from sics.statistics import kendall, preference_accuracy
 
-from ..data.dataset import TrainExample, TrainingData
+from ..data.dataset import TrainExample, TrainingData, is_preference
 from .edited_copies import HARMLESS, EditedCopy, plan_copies
 from .feature_cache import SubjectFeatureCache
 from .folds import assign_folds
-from .head_fit import HeadData, fit_head
+from .head_fit import HeadData, PreferenceData, fit_head
 from .matcher_fit import MatcherSums
 
 Item = TypeVar("Item")
@@ -39,6 +38,7 @@ class _TrainingPair(NamedTuple):
     """Cache keys: the references, then the generated image."""
     subject: str
     probabilities: Sequence[float]
+    """All are 0 for a side of a preference."""
     constructed: bool
     copy: EditedCopy | None = None
 
@@ -46,7 +46,7 @@ class _TrainingPair(NamedTuple):
         """How much the pair counts for each threshold between two levels."""
         cuts = len(self.probabilities) - 1
         if not self.constructed:
-            return np.ones(cuts)
+            return np.full(cuts, float(any(self.probabilities)))
         # A rule gives only a rough score: a look-alike is a 1, a 2 or a 3.
         distances = np.abs(np.arange(cuts) + 0.5 - np.argmax(self.probabilities))
         is_exact = self.copy is not None and self.copy.edit in HARMLESS
@@ -62,28 +62,43 @@ class AspectFit:
     that are each computed with a matcher fitted on the other folds.
     """
 
-    def __init__(self, data: TrainingData, cache: SubjectFeatureCache, config: LiteConfig) -> None:
+    def __init__(
+        self,
+        data: TrainingData,
+        cache: SubjectFeatureCache,
+        config: LiteConfig,
+        start: LiteParameters | None = None,
+    ) -> None:
+        """A `start` keeps its matcher, and its head is only adapted."""
         self._data, self._cache, self._config = data, cache, config
         self._levels = data.info.rubric.levels
-        self._paths = {key: path for path, key in data.prints.items()}
+        self._paths = {data.prints[path]: path for item in data.items for path in item.images}
         cache.fill({key: partial(self._load, key) for key in self._paths}, "Finding subjects")
         self._fold = assign_folds(data.items, config)
-        examples = [self._as_pair(item) for item in data.items]
+        examples, preferences = self._read_examples()
         pairs = [*examples, *self._pair_with_copies(examples)]
         folds = np.array([self._fold[pair.subject] for pair in pairs])
         count = len(set(self._fold.values()))
 
-        sums = [self._sum_fold([*compress(pairs, folds == fold)]) for fold in range(count)]
-        total = sum(sums, MatcherSums())
-        others = (sum(sums[:fold] + sums[fold + 1 :], MatcherSums()) for fold in range(count))
-        matchers = [fold_sums.fit(config.directions) for fold_sums in others]
-        rows = self._head_data(pairs, matchers)
+        if start:
+            matcher, self._matchers = start.matcher, [start.matcher] * count
+        else:
+            sums = [self._sum_fold([*compress(pairs, folds == fold)]) for fold in range(count)]
+            others = (sum(sums[:fold] + sums[fold + 1 :], MatcherSums()) for fold in range(count))
+            self._matchers = [fold_sums.fit(config.directions) for fold_sums in others]
+            matcher = sum(sums, MatcherSums()).fit(config.directions)
+        rows, first_head = self._head_data(pairs), start.head if start else None
 
         held_out = np.empty((len(pairs), len(self._levels)))
         for test in (folds == fold for fold in range(count)):
-            held_out[test] = fit_head(rows[~test])(rows.measures[test])
-        self.validation = self._validate(examples, held_out, count)
-        self.weights = LiteParameters(total.fit(config.directions), fit_head(rows))
+            head = fit_head(rows[~test], preferences.among(~test), first_head)
+            held_out[test] = head(rows.measures[test])
+        self.validation = self._validate(examples, preferences, held_out @ self._levels, count)
+        self.weights = LiteParameters(matcher, fit_head(rows, preferences, first_head))
+
+    def predict(self, items: Sequence[TrainExample]) -> np.ndarray:
+        """Each level's probability, for new pairs of the fitted subjects."""
+        return self.weights.head(self._measure(list(map(self._as_pair, items))))
 
     def _load(self, key: str) -> Image:
         return self._data.decoded.get(self._paths[key], DEFAULT_MAX_PIXELS)
@@ -93,6 +108,20 @@ class AspectFit:
         return _TrainingPair(
             self._data.fingerprints(item), item.subject_key, targets, item.constructed
         )
+
+    def _read_examples(self) -> tuple[list[_TrainingPair], PreferenceData]:
+        """The rated pairs, then each distinct pair of the preferences."""
+        pairs = [self._as_pair(item) for item in self._data.items if item.preference is None]
+        places: dict[object, int] = {}
+        rows, shares = [], []
+        for item in filter(is_preference, self._data.items):
+            for side in item.sides:
+                if (key := (side.subject_key, side.images)) not in places:
+                    places[key] = len(pairs)
+                    pairs.append(self._as_pair(side))
+                rows.append(places[key])
+            shares.append(item.preference)
+        return pairs, PreferenceData(np.array(rows, int).reshape(-1, 2), np.array(shares, float))
 
     def _shows_same_subject(self, pair: _TrainingPair) -> bool:
         return bool(
@@ -139,31 +168,42 @@ class AspectFit:
             sums.add_differences(ends[:, 0] - ends[:, 1])
         return sums
 
-    def _head_data(self, pairs: Sequence[_TrainingPair], matchers: Sequence[Matcher]) -> HeadData:
+    def _measure(self, pairs: Sequence[_TrainingPair]) -> np.ndarray:
         def measure(pair: _TrainingPair) -> np.ndarray:
             *references, generated = map(self._cache.get, pair.images)
-            matcher = matchers[self._fold[pair.subject]]
+            matcher = self._matchers[self._fold[pair.subject]]
             each = [
                 matcher.measure(r, generated, matcher.cosines(r, generated)) for r in references
             ]
             return np.asarray(np.mean(each, 0))
 
         chunks = tracked(_chunks(pairs), "Matching", "batch", delay=2)
-        measures = np.array([row for chunk in chunks for row in map_on_cores(measure, chunk)])
+        return np.array([row for chunk in chunks for row in map_on_cores(measure, chunk)])
+
+    def _head_data(self, pairs: Sequence[_TrainingPair]) -> HeadData:
         above = 1 - np.cumsum([pair.probabilities for pair in pairs], 1)[:, :-1]
         weights = np.array([pair.threshold_weights() for pair in pairs])
-        return HeadData(measures, above, weights, np.array([bool(pair.copy) for pair in pairs]))
+        is_copy = np.array([bool(pair.copy) for pair in pairs])
+        return HeadData(self._measure(pairs), above, weights, is_copy)
 
     def _validate(
-        self, examples: Sequence[_TrainingPair], held_out: np.ndarray, folds: int
+        self,
+        examples: Sequence[_TrainingPair],
+        preferences: PreferenceData,
+        scores: np.ndarray,
+        folds: int,
     ) -> CrossValidation:
         """On the rated examples, or on the constructed ones if there are no others."""
-        rows = [row for row, pair in enumerate(examples) if not pair.constructed]
-        rows = rows or list(range(len(examples)))
-        labels = np.array([examples[row].probabilities for row in rows]) @ self._levels
-        scores = held_out[rows] @ self._levels
-        mae = np.abs(scores - labels).mean()
-        return CrossValidation(folds=folds, kendall=kendall(scores, labels), mae=mae)
+        scored = [row for row, pair in enumerate(examples) if any(pair.probabilities)]
+        rows = [row for row in scored if not examples[row].constructed] or scored
+        labels = np.array([np.dot(examples[row].probabilities, self._levels) for row in rows])
+        leads = scores[preferences.rows] @ [1, -1]
+        return CrossValidation(
+            folds=folds,
+            kendall=kendall(scores[rows], labels),
+            mae=np.abs(scores[rows] - labels).mean() if rows else None,
+            preference_accuracy=preference_accuracy(leads, preferences.shares),
+        )
 
 
 def _chunks(items: Sequence[Item]) -> list[Sequence[Item]]:

@@ -2,23 +2,24 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from random import Random
 
-import torch
+import numpy as np
 
 from sics.chat.prompts import Reply
 from sics.lite.config import load_lite_config
+from sics.rubric import DEFAULT_MAX_PIXELS
 
 from ..data.dataset import TrainExample
 from ..job import TrainingJob
-from .feature_cache import PatchFeatureCache
-from .fit import LiteFit
+from .feature_cache import SubjectFeatureCache
+from .fit_v2 import AspectFit
 
 _SAME_SUBJECT_SHARE = 0.5
 _LOOKALIKE_SHARE = 0.3
-_CANDIDATES = 16
+_CANDIDATES = 48
 
 
 def pseudo_labelled_pairs(job: TrainingJob) -> list[TrainExample]:
@@ -26,25 +27,25 @@ def pseudo_labelled_pairs(job: TrainingJob) -> list[TrainExample]:
     data, ranks, plan = job.data, job.ranks, job.batch_plan
     if not plan.pairings:
         return []
-    config = load_lite_config({"seed": job.recipe.seed})
-    patches = PatchFeatureCache(*config.fetch())
-    images = {data.prints[path]: path for item in data.train for path in item.images}
-    decoded = {key: path for key, path in images.items() if path in data.decoded.paths}
-    patches.fill(decoded, data.decoded.get)
+    # The new pairs have no edited copies, so their teacher need not learn from any.
+    config = load_lite_config({"seed": job.recipe.seed, "edited_photos": 0})
+    features = SubjectFeatureCache(*config.fetch())
+    decoded = {path for item in data.train for path in item.images} & data.decoded.paths
+    loaders = {data.prints[p]: partial(data.decoded.get, p, DEFAULT_MAX_PIXELS) for p in decoded}
+    features.fill(loaders, "Finding subjects")
     ranks.wait()
     labelled = []
     if ranks.is_main:
-        patches.fill(images)  # in case the nodes do not share a cache
-        fit = LiteFit(data.train, data, patches, config)
-        items = _sample_pairs(job, patches, fit, plan.pairings * plan.epochs)
-        for item, probabilities in zip(items, fit.weights.head(fit.measures(items)), strict=True):
+        fit = AspectFit(replace(data, validation=[]), features, config)
+        items = _sample_pairs(job, features, plan.pairings * plan.epochs)
+        for item, probabilities in zip(items, fit.predict(items), strict=True):
             reply = Reply(data.info.rubric.levels[int(probabilities.argmax())])
             labelled.append(replace(item, reply=reply, probabilities=tuple(probabilities.tolist())))
     return ranks.gather(labelled)[0]
 
 
 def _sample_pairs(
-    job: TrainingJob, patches: PatchFeatureCache, fit: LiteFit, count: int
+    job: TrainingJob, features: SubjectFeatureCache, count: int
 ) -> list[TrainExample]:
     """Pair random references with an image of the same subject, a lookalike or a random image."""
     random, fingerprints = Random(job.recipe.seed), job.data.prints
@@ -55,10 +56,8 @@ def _sample_pairs(
     subjects, weights = list(images), [len(paths) ** 0.5 for paths in images.values()]
 
     @cache
-    def embed(image: Path) -> torch.Tensor:
-        encoded = patches.get(fingerprints[image])
-        mean = encoded.weights @ fit.weights.whitening(encoded)
-        return torch.nn.functional.normalize(mean, dim=0)
+    def embed(image: Path) -> np.ndarray:
+        return features.get(fingerprints[image]).embedding
 
     items: list[TrainExample] = []
     while len(items) < count:
@@ -67,6 +66,9 @@ def _sample_pairs(
         for _ in range(job.recipe.group_size):
             draw, names = random.random(), random.choices(subjects, weights, k=_CANDIDATES)
             candidates = [random.choice(images[name]) for name in names]
+            # A look-alike is of another subject, or the nearest image would often be the same one.
+            others = [c for c, name in zip(candidates, names, strict=True) if name != subject]
+            candidates = others or candidates
             if draw < _SAME_SUBJECT_SHARE:
                 candidates = [random.choice(images[subject])]
             elif draw < _SAME_SUBJECT_SHARE + _LOOKALIKE_SHARE:

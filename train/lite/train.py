@@ -7,12 +7,27 @@ from sics.errors import InputError
 from sics.io.files import check_outputs, digest, staged
 from sics.io.hub import ModelFiles
 from sics.judge_folder import JUDGE_FILE
-from sics.lite.config import HEAD_FILE, NEWEST_VERSION, LiteConfig, LiteInfo, read_lite_info
+from sics.lite.config import (
+    HEAD_FILE,
+    NEWEST_VERSION,
+    LiteConfig,
+    LiteInfo,
+    LiteSpec,
+    judge_files,
+    lite_in,
+    read_lite_info,
+)
 from sics.rubric import DEFAULT_MAX_PIXELS
 from sics.runtime.extras import require
 from sics.runtime.logs import log
 
-from ..data.dataset import TrainingData, read_training_data, why_no_lite
+from ..data.dataset import (
+    TrainingData,
+    has_arbitrary_scale,
+    is_preference,
+    read_training_data,
+    why_no_lite,
+)
 from ..distributed.ranks import Ranks
 from ..model_card import write_card
 
@@ -46,13 +61,19 @@ def train_lite(student: LiteConfig, *, overwrite: bool = False) -> Path:
     data = read_training_data(student.data, Ranks(), [DEFAULT_MAX_PIXELS])
     if cause := why_no_lite(data.items):
         raise InputError(cause)
-    encoder, finder = student.fetch()
+    start = _find_start(student, data)
+    encoder, finder = (start.encoder, start.finder) if start else student.fetch()
     existing = read_lite_info(out)
     version = student.version or (existing.version if existing else NEWEST_VERSION)
+    if version == 1 and (start or any(map(is_preference, data.items))):
+        raise InputError("version 1 takes no init_from and no preferences. Set version=2.")
+    if start:  # it has already learned from edited copies
+        student = student.model_copy(update={"edited_photos": 0})
     settings = student.model_dump(include={"directions", "folds", "seed"})
     if version > 1:
         settings |= student.model_dump(include={"edited_photos"})
     run_digest = digest(data.digest(data.items), encoder.identity, finder.identity, settings)
+    run_digest = digest(run_digest, start.identity) if start else run_digest
     if existing and existing.digest == run_digest and (out / HEAD_FILE).exists() and not overwrite:
         log.info(f"{out} is already trained, on this data and with these settings.")
         return out
@@ -64,7 +85,11 @@ def train_lite(student: LiteConfig, *, overwrite: bool = False) -> Path:
     if not existing and any(out.glob("[!.]*")):
         raise InputError(f"{out} is not empty. Choose another output_dir.")
 
-    fit = _fit(data, student, version, encoder, finder)
+    fit = _fit(data, student, version, encoder, finder, start)
+    fingerprints, sources = data.trained_on(data.items), set(data.info.label_sources)
+    if start:
+        fingerprints |= start.info.fingerprints
+        sources.update(start.info.label_sources)
     info = LiteInfo(
         version=version,
         rubric=data.info.rubric,
@@ -72,36 +97,62 @@ def train_lite(student: LiteConfig, *, overwrite: bool = False) -> Path:
         base_revision=encoder.revision,
         finder_model=finder.name,
         finder_revision=finder.revision,
-        label_sources=data.info.label_sources,
-        fingerprints=data.trained_on(data.items),
+        label_sources=sorted(sources),
+        fingerprints=fingerprints,
         examples=len(data.items),
         digest=run_digest,
         settings=settings,
         cross_validation=fit.validation,
+        init_from=start.name if start else None,
+        arbitrary_scale=has_arbitrary_scale(data.items)
+        and (not start or start.info.arbitrary_scale),
     )
     with staged(out, last=JUDGE_FILE) as scratch:
         fit.weights.save(scratch / HEAD_FILE)
         write_card(info, scratch, "lite-card.md")
     if fit.validation.kendall is not None:
         log.info(f"τ in cross-validation over subjects: {fit.validation.kendall:.3f}.")
+    if (accuracy := fit.validation.preference_accuracy) is not None:
+        log.info(f"Accuracy on the preferences, in cross-validation: {accuracy:.3f}.")
+    if info.arbitrary_scale:
+        log.warning("the judge learned only from preferences, so its scale is arbitrary.")
     if (subjects := len(info.fingerprints.subjects)) < _FEW_SUBJECTS:
         log.warning(
             f"the judge was trained on only {subjects} subjects, so it may do far worse on others. "
-            "Compare it with the shipped lite judge, using `sics align`."
+            "Compare it with the shipped lite judge, using `sics align`, or set init_from=lite."
         )
     return out
 
 
+def _find_start(config: LiteConfig, data: TrainingData) -> LiteSpec | None:
+    if not config.init_from:
+        return None
+    start = lite_in(judge_files(config.init_from))
+    if not start or start.info.version == 1:
+        raise InputError(f"init_from: {config.init_from} is not a lite judge of version 2.")
+    if start.info.rubric.scale != data.info.rubric.scale:
+        raise InputError(f"init_from: {config.init_from} has another scale than the examples.")
+    return start
+
+
 def _fit(
-    data: TrainingData, config: LiteConfig, version: int, encoder: ModelFiles, finder: ModelFiles
+    data: TrainingData,
+    config: LiteConfig,
+    version: int,
+    encoder: ModelFiles,
+    finder: ModelFiles,
+    start: LiteSpec | None,
 ) -> "LiteFit | AspectFit":
+    from sics.lite.v2.head import LiteParameters
+
     from .feature_cache import PatchFeatureCache, SubjectFeatureCache
     from .fit import LiteFit
     from .fit_v2 import AspectFit
 
     try:
         if version > 1:
-            return AspectFit(data, SubjectFeatureCache(encoder, finder), config)
+            parameters = LiteParameters.load(start.folder / HEAD_FILE) if start else None
+            return AspectFit(data, SubjectFeatureCache(encoder, finder), config, parameters)
         patches = PatchFeatureCache(encoder, finder)
         patches.fill({key: path for path, key in data.prints.items()}, data.decoded.get)
     finally:

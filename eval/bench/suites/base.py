@@ -60,6 +60,8 @@ class VerdictMetric(Metric):
 
     ask: str
     read: Callable[[Verdict], float | None]
+    for_copies: float | None = field(default=None, kw_only=True)
+    """If set, a copy of a reference gets this value."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from sics.lite.v2.pooling import AttentionPooling
 from sics.runtime.devices import Runtime, may_have_gpu
 from sics.runtime.threads import map_on_cores
 
-_FINDER_SIDE = 12
 _CROP_SPREAD = 0.32
 _GPU_BATCH_SIZE = 16
 
@@ -78,11 +77,26 @@ def _load_backbone(spec: BackboneSpec, runtime: Runtime) -> Backbone:
     return TorchBackbone(spec, runtime.device)
 
 
+def load_finder(files: ModelFiles, runtime: Runtime) -> Backbone:
+    return _load_backbone(BackboneSpec.read(files, "dinov2", finder.SIDE), runtime)
+
+
+def locate_subject(search: Search, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
+    """From the finder's tokens: each patch's share of the subject, and the `finder_mean`."""
+    assert tokens.attention is not None
+    patches = unit(tokens.patches)
+    if search.like is None:
+        subject = finder.main_subject(patches, tokens.attention)
+    else:
+        subject = finder.subject_like(patches, search.like)
+    return subject, unit(subject @ patches)
+
+
 class SubjectEncoder:
     def __init__(self, encoder: ModelFiles, finder: ModelFiles, runtime: Runtime) -> None:
         """`runtime` comes from `choose_runtime`."""
         spec = BackboneSpec.read(encoder, "siglip")
-        self._finder = _load_backbone(BackboneSpec.read(finder, "dinov2", _FINDER_SIDE), runtime)
+        self._finder = load_finder(finder, runtime)
         self._encoder = _load_backbone(spec, runtime)
         with reading_model(encoder.folder):
             self._pool = AttentionPooling(spec)
@@ -104,18 +118,15 @@ class SubjectEncoder:
 
     def _crop(self, search: Search, tokens: Tokens) -> _Crop:
         assert tokens.attention is not None
-        image, spec, patches = search.image, self._encoder.spec, unit(tokens.patches)
-        if search.like is None:
-            subject = finder.main_subject(patches, tokens.attention)
-        else:
-            subject = finder.subject_like(patches, search.like)
+        image, spec = search.image, self._encoder.spec
+        subject, finder_mean = locate_subject(search, tokens)
         box = finder.subject_box(subject, image.size)
         shares, attention = (
             crop_map(finder.as_grid(values), box, image.size, spec.side)
             for values in (subject, tokens.attention)
         )
         crop = image.resize(spec.size, Image.Resampling.BICUBIC, box)
-        return _Crop(crop, box, shares, attention, unit(subject @ patches))
+        return _Crop(crop, box, shares, attention, finder_mean)
 
     def _describe(self, crop: _Crop, tokens: Tokens) -> SubjectFeatures:
         prior = finder.centre_prior(len(tokens.patches), _CROP_SPREAD)

@@ -5,6 +5,9 @@ from scipy import ndimage
 
 from sics.lite.cropping import Box, crop_box
 
+SIDE = 12
+"""The finder sees this many patches along each side of an image."""
+
 _ROUNDS = 3
 # Without a preference for the middle, a busy shelf or a bright pattern often wins the attention.
 _CENTRE_SPREAD = 0.22

@@ -1,8 +1,8 @@
 """Runs a backbone in int8 on the CPU, with ONNX Runtime."""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from sics.errors import InputError
 from sics.io.cache_paths import models_folder
 from sics.io.files import digest, staged
 from sics.lite.v2.backbone import Backbone, BackboneSpec, Tokens
+from sics.runtime.int8 import import_onnxruntime, open_session
 
 # Increase this when `export` builds another graph from the same weights.
 _GRAPH_VERSION = 1
@@ -41,24 +42,10 @@ class OnnxBackbone(Backbone):
 
 
 def _open_session(spec: BackboneSpec) -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read on import
-    import onnxruntime
-    from onnxruntime.capi.onnxruntime_pybind11_state import (
-        Fail,
-        InvalidArgument,
-        InvalidProtobuf,
-        NoSuchFile,
-    )
-
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
+    errors = import_onnxruntime().capi.onnxruntime_pybind11_state
+    unusable = errors.NoSuchFile, errors.InvalidProtobuf, errors.InvalidArgument, errors.Fail
     path = models_folder() / f"{digest(spec.files.identity, spec.side, _GRAPH_VERSION)}.onnx"
-
-    def load() -> Any:
-        return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-
-    unusable = NoSuchFile, InvalidProtobuf, InvalidArgument, Fail
+    load = partial(open_session, path, threads=1)
     with suppress(*unusable):
         return load()
     path.parent.mkdir(parents=True, exist_ok=True)

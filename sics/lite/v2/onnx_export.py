@@ -11,10 +11,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from sics.lite.v2.backbone import BackboneSpec, VisionWeights
+from sics.runtime.int8 import FUSED_DOMAIN, empty_model, quantise_columns
 
-# Without VNNI instructions, x86 adds pairs of products in 16 bits. Full 8-bit weights overflow.
-_LARGEST_WEIGHT = 63
-_FUSED = "com.microsoft"
 _ACTIVATIONS = {"gelu": "Gelu", "gelu_pytorch_tanh": "FastGelu"}
 
 
@@ -60,11 +58,13 @@ def export(spec: BackboneSpec) -> onnx.ModelProto:
         normed = graph.norm(tokens, layer + names.norms[0])
         query, key, value = (graph.linear(normed, layer + name) for name in names.query_key_value)
         heads = config.num_attention_heads
-        mixed = graph.add("MultiHeadAttention", query, key, value, domain=_FUSED, num_heads=heads)
+        mixed = graph.add(
+            "MultiHeadAttention", query, key, value, domain=FUSED_DOMAIN, num_heads=heads
+        )
         update = graph.linear(mixed, layer + names.attention_output, layer + "layer_scale1.lambda1")
         tokens = graph.add("Add", tokens, update)
         hidden = graph.linear(graph.norm(tokens, layer + names.norms[1]), layer + "mlp.fc1")
-        hidden = graph.add(_ACTIVATIONS[config.hidden_act], hidden, domain=_FUSED)
+        hidden = graph.add(_ACTIVATIONS[config.hidden_act], hidden, domain=FUSED_DOMAIN)
         update = graph.linear(hidden, layer + "mlp.fc2", layer + "layer_scale2.lambda1")
         tokens = graph.add("Add", tokens, update)
     return graph.finish(graph.norm(tokens, names.last_norm), query, key)
@@ -73,11 +73,7 @@ def export(spec: BackboneSpec) -> onnx.ModelProto:
 class _GraphBuilder:
     def __init__(self, spec: BackboneSpec) -> None:
         self._spec = spec
-        self._model = helper.make_model(
-            helper.make_graph([], spec.family, [], []),
-            ir_version=8,
-            opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid(_FUSED, 1)],
-        )
+        self._model = empty_model(spec.family)
         self._weights = VisionWeights(spec.files)
 
     def add(self, operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
@@ -117,9 +113,10 @@ class _GraphBuilder:
         weight, bias = self._weights[f"{name}.weight"].T, self._weights[f"{name}.bias"]
         if layer_scale in self._weights:
             weight, bias = weight * self._weights[layer_scale], bias * self._weights[layer_scale]
-        steps = np.abs(weight).max(0).clip(1e-12) / _LARGEST_WEIGHT
-        levels = (weight / steps).round().astype(np.int8)
-        return self.add("DynamicQuantizeMatMul", tokens, levels, steps, "", bias, domain=_FUSED)
+        levels, steps = quantise_columns(weight)
+        return self.add(
+            "DynamicQuantizeMatMul", tokens, levels, steps, "", bias, domain=FUSED_DOMAIN
+        )
 
     def finish(self, *outputs: str) -> onnx.ModelProto:
         graph, shape = self._model.graph, [1, *self._spec.size, 3]

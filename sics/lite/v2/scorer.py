@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from PIL.Image import Image
@@ -24,6 +25,7 @@ class AspectScorer:
             self._parameters = LiteParameters.load(spec.folder / HEAD_FILE)
         self._encoder = SubjectEncoder(spec.encoder, spec.finder, runtime)
         self._cache: LRUCache[SubjectFeatures] = LRUCache(FEATURE_CACHE_SIZE)
+        self._device = str(runtime.device)
         self._lock = threading.Lock()
 
     def __call__(self, pairs: Sequence[PairImages], explain: bool) -> list[LiteScore]:
@@ -46,10 +48,19 @@ class AspectScorer:
                 searches[pair_keys[-1]] = Search(pair.images[-1], like)
         features |= self._encode(searches)
 
-        def compare(pair: PairImages, pair_keys: list[Hashable]) -> LiteScore:
-            return self._compare(pair.images, [features[key] for key in pair_keys], explain)
+        views = [[features[key] for key in pair_keys] for pair_keys in keys]
+        flat = iter(self._cosines([(view, row[-1]) for row in views for view in row[:-1]]))
+        cosines = [[next(flat) for _ in row[:-1]] for row in views]
+        shown = [pair.images for pair in pairs]
+        return map_on_cores(partial(self._compare, explain=explain), shown, views, cosines)
 
-        return map_on_cores(compare, pairs, keys)
+    def _cosines(self, pairs: Sequence[tuple[SubjectFeatures, ...]]) -> list[np.ndarray]:
+        matcher = self._parameters.matcher
+        if self._device == "cpu" or not pairs:
+            return map_on_cores(lambda pair: matcher.cosines(*pair), pairs)
+        from sics.lite.v2.torch_matching import batched_cosines
+
+        return batched_cosines(matcher.patches, pairs, self._device)
 
     def _encode(self, searches: Mapping[Hashable, Search]) -> dict[Hashable, SubjectFeatures]:
         with self._lock:
@@ -59,11 +70,14 @@ class AspectScorer:
             return features | {k: self._cache.put(k, e) for k, e in zip(new, encoded, strict=True)}
 
     def _compare(
-        self, images: Sequence[Image], features: list[SubjectFeatures], explain: bool
+        self,
+        images: Sequence[Image],
+        features: list[SubjectFeatures],
+        cosines: list[np.ndarray],
+        explain: bool,
     ) -> LiteScore:
         *references, generated = features
         matcher, head = self._parameters.matcher, self._parameters.head
-        cosines = [matcher.cosines(reference, generated) for reference in references]
         views = zip(references, cosines, strict=True)
         measures = np.array([matcher.measure(view, generated, alike) for view, alike in views])
         probabilities = head(measures).mean(0)

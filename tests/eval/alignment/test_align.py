@@ -82,7 +82,7 @@ def test_a_models_labels_are_never_called_human(tmp_path):
 def test_the_page_needs_no_other_file_and_names_stay_text(tmp_path):
     _, page = report(tmp_path, SCORES, name='"><script>x()</script>')
     assert "<script" not in page and "&lt;script&gt;" in page
-    assert set(re.findall(r'(?:src|href)="(\w*)', page)) == {"data"}
+    assert set(re.findall(r'(?:src|href)="(\w*)', page)) == {"data", "gallery"}
 
 
 def test_a_judges_scores_are_kept_and_give_the_same_report(pairs_file, dinov2, tmp_path):

@@ -1,0 +1,151 @@
+"""Tables that compare images: choices between two, ranks, and forms with a column per image."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path, PurePosixPath
+
+from sics.errors import InputError, PairError
+from sics.images.folders import SUFFIXES
+from sics.io.spreadsheets import Fields, InputTable, as_number, as_text, is_blank, plain_name
+from sics.output_folders import SubjectMatcher, read_references
+
+from .base import ParsedSource, Rank, ReadOptions
+from .columns import COMPARISON_NAMES, ColumnMapping
+
+_RANKS = {
+    **dict.fromkeys(["a", "image_a", "left", "first", "1", "image_1"], (1, 2)),
+    **dict.fromkeys(["b", "image_b", "right", "second", "2", "image_2"], (2, 1)),
+    **dict.fromkeys(["tie", "equal", "same", "both", "neither", "draw"], (1, 1)),
+}
+_GROUP_COLUMNS = ("group", "case", "question", "task")
+_RESPONDENT_COLUMNS = ("rater", "name", "your_name", "email", "email_address", "username")
+_ENDINGS = "|".join(suffix[1:] for suffix in sorted(SUFFIXES, key=len, reverse=True))
+_FILE_NAME = rf"\.(?:{_ENDINGS})\b"
+_ORDINAL = re.compile(r"(?:rank\s*#?|#)\s*(\d+)|(\d+)\s*(?:st|nd|rd|th)\b.*", re.IGNORECASE)
+
+
+def read(path: Path, table: InputTable, layout: ReadOptions) -> ParsedSource | None:
+    """None if the table has none of these layouts."""
+    found = {
+        field: next((name for name in names if name in table.columns), None)
+        for field, names in COMPARISON_NAMES.items()
+    }
+    for field in layout.columns.keys() & found.keys():
+        if (name := plain_name(layout.columns[field])) not in table.columns:
+            raise InputError(
+                f"{path}: no column {name!r}. It has: {', '.join(table.columns):.500}."
+            )
+        found[field] = name
+    others = {field: name for field, name in layout.columns.items() if field not in found}
+    layout = replace(layout, columns=others | {"score": ""})
+    match found:
+        case {"image_a": str(first), "image_b": str(second), "winner": str(winner)}:
+            return _read_choices(path, table, layout, (first, second), winner)
+        case {"chosen": str(first), "rejected": str(second)}:
+            return _read_choices(path, table, layout, (first, second), None)
+        case {"image_a": str(), "image_b": str()}:
+            raise InputError(f"{path}: no column says which image won. Add --column winner=NAME.")
+        case {"rank": str(column)}:
+            return _read_ranks(path, table, layout, column)
+    return _read_form(table, layout)
+
+
+def _rank(fields: Fields, group: object, place: float | None) -> Rank | None:
+    (rating,) = fields.pop("ratings")
+    return None if place is None else Rank(group, place, rating)
+
+
+def _read_choices(
+    path: Path, table: InputTable, layout: ReadOptions, images: Sequence[str], winner: str | None
+) -> ParsedSource:
+    endings = ("a", "b") if winner else ("chosen", "rejected")
+    names = [[f"model_{e}", f"generator_{e}", f"{e}_model"] for e in endings]
+    generators = [next((n for n in side if n in table.columns), None) for side in names]
+    rest = [name for name in table.columns if name not in (images[1], winner, *generators)]
+    columns = {**layout.columns, "generated": images[0]}
+    mapping = ColumnMapping(path, rest, replace(layout, columns=columns))
+
+    def split(row: Fields) -> list[tuple[Fields, Rank | None]]:
+        if any(is_blank(row.get(name)) for name in images) or row[images[0]] == row[images[1]]:
+            raise PairError(f"give two different images, in {' and '.join(images)}")
+        places = _read_winner(row.get(winner), [row[n] for n in images]) if winner else (1, 2)
+        sides, group = [], object()
+        for image, generator, place in zip(images, generators, places, strict=True):
+            fields = mapping(row) | {"generated": row[image]}
+            fields |= {"generator": row.get(generator)} if generator else {}
+            # The row's id names the comparison. Each pair is named after its image.
+            fields["ratings"][0]["comparison"] = as_text(fields.pop("id", None))
+            sides.append((fields, _rank(fields, group, place)))
+        return sides
+
+    return ParsedSource("choices between two images", table.rows, split=split)
+
+
+def _read_winner(cell: object, images: Sequence[object]) -> Sequence[int | None]:
+    if not (text := as_text(cell)):
+        return None, None
+    named = [side for side, image in zip("ab", images, strict=True) if str(image).strip() == text]
+    if not (places := _RANKS.get(named[0] if named else plain_name(text))):
+        raise PairError(f"the winner {text!r:.40} is not A, B or tie")
+    return places
+
+
+def _read_ranks(path: Path, table: InputTable, layout: ReadOptions, column: str) -> ParsedSource:
+    mapping = ColumnMapping(path, [name for name in table.columns if name != column], layout)
+    groups = [name for name in _GROUP_COLUMNS if name in table.columns]
+
+    def split(row: Fields) -> list[tuple[Fields, Rank | None]]:
+        fields, group = mapping(row), tuple(as_text(row.get(name)) for name in groups)
+        return [(fields, _rank(fields, group, _read_rank(row.get(column))))]
+
+    note = "Rank 1 is the best. Images are compared if they share a reference, prompt and rater."
+    return ParsedSource("ranks", table.rows, split=split, note=note)
+
+
+def _read_rank(cell: object) -> float | None:
+    ordinal = _ORDINAL.fullmatch(as_text(cell) or "")
+    return float(ordinal[1] or ordinal[2]) if ordinal else as_number(cell)
+
+
+def _image_in(header: str) -> str | None:
+    """A form's header is a file name, or a question that has one, often in brackets."""
+    for pattern in rf"[\[(]([^\[\]()]+{_FILE_NAME})[\])]", rf"[\[(\"']*(\S+{_FILE_NAME})":
+        if match := re.search(pattern, header[:1000], re.IGNORECASE):
+            return match[1].strip()
+    return None
+
+
+def _read_form(table: InputTable, layout: ReadOptions) -> ParsedSource | None:
+    images = {name: image for name, text in table.spellings.items() if (image := _image_in(text))}
+    rows = iter(table.rows)
+    if len(images) < 2 or not (first := next(rows, None)):
+        return None
+    if isinstance(first[1], dict) and any(_image_in(str(first[1][name])) for name in images):
+        return None  # a table of pairs that has no header
+    respondents = [plain_name(layout.columns.get("rater", "")), *_RESPONDENT_COLUMNS]
+    raters = [name for name in respondents if name in table.columns]
+    matcher = layout.references and SubjectMatcher(read_references(Path(layout.references)))
+    if layout.ranks and not matcher:
+        raise InputError("a form's ranks need --references, to tell which images were compared.")
+
+    def split(row: Fields) -> list[tuple[Fields, Rank | None]]:
+        sides, group = [], object()
+        rater = next(filter(None, (as_text(row.get(name)) for name in raters)), None)
+        for name, image in images.items():
+            fields: Fields = {"generated": image, "ratings": [{"rater": rater}]}
+            try:
+                if matcher:
+                    fields["subject"] = matcher(Path(PurePosixPath(image.replace("\\", "/"))))
+                if layout.ranks or _ORDINAL.fullmatch(as_text(row.get(name)) or ""):
+                    sides.append((fields, _rank(fields, group, _read_rank(row.get(name)))))
+                else:
+                    fields["ratings"][0]["score"] = as_number(row.get(name))
+                    sides.append((fields, None))
+            except PairError as error:
+                raise PairError(f"{image}: {error}") from error
+        return sides
+
+    note = "" if layout.ranks else "Its numbers are read as scores. If they are ranks, add --ranks."
+    return ParsedSource("a form", chain([first], rows), split=split, note=note)

@@ -1,0 +1,112 @@
+"""How often a judge prefers the same image as the raters."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+from pydantic import BaseModel
+
+from sics.preferences import choices_in, raters_agreement
+from sics.records import Pair, Score, Source
+from sics.statistics import Values, preference_hits
+from sics.subjects import subject_of
+
+from ..bootstrap import SUBJECTS_TO_TELL_APART, Bootstrap, Interval, codes
+from .agreement import PreferenceAccuracy
+from .breakdown import group_pairs
+
+
+class PreferenceComparison(BaseModel):
+    first: str
+    second: str
+    n: int
+    difference: float | None
+    """The first judge's accuracy minus the second's, on the preferences that both scored."""
+    difference_ci: Interval | None
+    outcome: str
+
+
+class PreferenceResults(BaseModel):
+    n: int
+    ties: int
+    """The preferences in which the rater saw no difference. No accuracy counts them."""
+    subjects: int
+    raters: int
+    sources: list[Source]
+    raters_agreement: float | None
+    """How often two raters who compared the same images chose the same one."""
+    raters_agreement_n: int
+    ranking: list[str]
+    comparisons: list[PreferenceComparison]
+    breakdowns: dict[str, dict[str, dict[str, PreferenceAccuracy]]]
+    """By field, value and judge."""
+
+
+class PreferenceTest:
+    """The preferences of a pairs file, joined with each judge's scores."""
+
+    def __init__(self, pairs: Sequence[Pair], by: Sequence[str], seed: int) -> None:
+        self.choices, self._seed = choices_in(pairs), seed
+        self._subjects = codes([subject_of(choice.first) for choice in self.choices])
+        firsts = [choice.first for choice in self.choices]
+        groups = group_pairs(firsts, by) if firsts else {}
+        # The two images of a preference usually have different generators.
+        self._groups = {field: groups[field] for field in groups if field != "generator"}
+
+    def hits(self, rows: Sequence[Score]) -> Values:
+        """For each preference, whether the judge agrees. NaN for a tie or a missing score."""
+        scores = {row.id: row.score for row in rows}
+        both = np.array([list(map(scores.get, choice.key)) for choice in self.choices], float)
+        return preference_hits(both @ [1, -1], [choice.share for choice in self.choices])
+
+    def accuracy(self, hits: Values) -> PreferenceAccuracy:
+        mean, interval, count, _ = self._mean(hits)
+        return PreferenceAccuracy(
+            preference_accuracy=mean,
+            preference_accuracy_ci=interval and (max(0, interval[0]), interval[1]),
+            preference_n=count,
+        )
+
+    def results(self, hits: Mapping[str, Values]) -> PreferenceResults:
+        accuracies = {name: np.nanmean(h) for name, h in hits.items() if not np.isnan(h).all()}
+        ranking = sorted(accuracies, key=lambda name: -accuracies[name])
+        agreement, tests = raters_agreement(self.choices)
+        return PreferenceResults(
+            n=len(self.choices),
+            ties=sum(choice.preference.result == "tie" for choice in self.choices),
+            subjects=self._subjects.max() + 1,
+            raters=len({choice.preference.rater for choice in self.choices}),
+            sources=sorted({choice.preference.source for choice in self.choices}),
+            raters_agreement=agreement,
+            raters_agreement_n=tests,
+            ranking=ranking,
+            comparisons=[self._compare(hits, *two) for two in combinations(ranking, 2)],
+            breakdowns={field: self._break_down(hits, v) for field, v in self._groups.items()},
+        )
+
+    def _break_down(
+        self, hits: Mapping[str, Values], values: Sequence[str]
+    ) -> dict[str, dict[str, PreferenceAccuracy]]:
+        masks = {value: np.array(values) == value for value in sorted(set(values))}
+        return {
+            value: {name: self.accuracy(np.where(mask, hits[name], np.nan)) for name in hits}
+            for value, mask in masks.items()
+        }
+
+    def _compare(self, hits: Mapping[str, Values], first: str, second: str) -> PreferenceComparison:
+        mean, interval, count, subjects = self._mean(hits[first] - hits[second])
+        outcome = "cannot be told"
+        if interval and subjects >= SUBJECTS_TO_TELL_APART:
+            low, high = interval
+            outcome = "ahead" if low > 0 else "behind" if high < 0 else "inside the noise"
+        figures = {"n": count, "difference": mean, "difference_ci": interval, "outcome": outcome}
+        return PreferenceComparison.model_validate({"first": first, "second": second, **figures})
+
+    def _mean(self, values: Values) -> tuple[float | None, Interval | None, int, int]:
+        """The mean of the known values, its interval, their number and that of their subjects."""
+        if not (known := ~np.isnan(values)).any():
+            return None, None, 0, 0
+        bootstrap = Bootstrap(self._subjects[known], self._seed)
+        means = np.divide(*bootstrap.sums([values[known], np.ones(known.sum())]))
+        interval = bootstrap.interval(float(means[0]), means[1:])
+        return float(means[0]), interval, int(known.sum()), bootstrap.subjects

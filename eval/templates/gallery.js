@@ -1,0 +1,154 @@
+const $ = id => document.getElementById(id);
+const { items, pictures, scales } = JSON.parse($("data").textContent);
+const filters = $("filters").elements, scaleOf = new Map(scales);
+const PER_PAGE = { images: 60, cases: 12 }, PER_CASE = 60;
+const inOrder = new Intl.Collator(undefined, { numeric: true }).compare;
+const byCase = new Map();
+for (const item of items) byCase.get(item.case)?.push(item) ?? byCase.set(item.case, [item]);
+let found = [], entries = [], page = 0, enlarged;
+
+function make(tag, className, ...children) {
+  const element = Object.assign(document.createElement(tag), { className });
+  element.append(...children.filter(Boolean));
+  return element;
+}
+
+function picture(number, alt) {
+  const name = pictures[number]?.[0];
+  if (!name) return make("div", "unreadable", number === null ? "No image" : "Cannot be read");
+  return Object.assign(new Image(), { loading: "lazy", src: `gallery-pictures/${name}`, alt });
+}
+
+function opener(item, ...children) {
+  return Object.assign(make("button", "open", ...children), { onclick: () => enlarge(item) });
+}
+
+const number = value => String(Math.round(value * 1000) / 1000);
+const pathOf = image => image !== null && make("p", "path", pictures[image][1]);
+const valueIn = values => Object.hasOwn(values, filters.score.value) ? values[filters.score.value] : undefined;
+
+function scoreLine(name, value) {
+  const text = value === undefined ? "no score" : `${number(value)} (${scaleOf.get(name)})`;
+  return make("p", "score", `${name}: ${text}`);
+}
+
+function details(item, everything) {
+  const gap = valueIn(item.disagreements);
+  const scores = everything ? Object.entries(item.scores) : [[filters.score.value, valueIn(item.scores)]];
+  return [
+    make("p", "", make("strong", "", [item.model, item.subject].filter(Boolean).join(" · "))),
+    ...scores.map(([name, value]) => scoreLine(name, value)),
+    gap !== undefined && make("p", "", `Disagreement: ${number(gap)}`),
+    item.copy && make("p", "copy", "A copy of the reference"),
+    everything && item.prompt && make("p", "", `Prompt: ${item.prompt}`),
+    ...item.remarks.slice(0, everything ? undefined : 2).map(([head, text]) => {
+      const shown = everything || !(text?.length > 160) ? text : `${text.slice(0, 160)}…`;
+      return make("p", "", head, shown && `. ${shown}`);
+    }),
+    pathOf(item.image),
+  ];
+}
+
+function imageCard(item) {
+  const reference = item.references.slice(0, 1).map(image => picture(image, "Reference"));
+  const both = make("div", "both", ...reference, picture(item.image, "Generated"));
+  return make("article", "", opener(item, both), ...details(item));
+}
+
+function caseSection(name) {
+  const members = byCase.get(name), [first] = members;
+  // Each model's worst images come first, so that every model is shown if there are many.
+  const turns = new Map(), turn = new Map();
+  for (const item of members.toSorted(by(item => valueIn(item.scores), 1))) {
+    turn.set(item, turns.get(item.model) ?? 0);
+    turns.set(item.model, turn.get(item) + 1);
+  }
+  const shown = members.toSorted((a, b) => turn.get(a) - turn.get(b) || inOrder(a.model, b.model));
+  const cards = [
+    ...first.references.map(image =>
+      make("figure", "", opener(first, picture(image, "Reference")), "Reference", pathOf(image))),
+    ...shown.slice(0, PER_CASE).map(item =>
+      make("article", "", opener(item, picture(item.image, "Generated")), ...details(item))),
+  ];
+  const more = members.length > PER_CASE && `${PER_CASE} of ${members.length} images are shown.`;
+  const title = [name, first.prompt].filter(Boolean).join(" · ");
+  return make("section", "", make("h2", "", title), make("div", "cards", ...cards), more);
+}
+
+function enlarge(item) {
+  enlarged = item;
+  const figure = (image, title) => make("figure", "", picture(image, title), title, pathOf(image));
+  const [first, ...others] = item.references.map(image => figure(image, "Reference"));
+  $("enlarged").replaceChildren(
+    make("div", "large", first, figure(item.image, "Generated")),
+    make("div", "", ...details(item, true).slice(0, -1)),
+    make("div", "large", ...others),
+  );
+  if (!$("viewer").open) $("viewer").showModal();
+}
+
+function step(by) {
+  const item = found[found.indexOf(enlarged) + by];
+  if (item) enlarge(item);
+}
+
+// An image that has no value comes last, in either direction.
+function by(value, sign) {
+  return (a, b) => (sign * (value(a) ?? sign * Infinity) - sign * (value(b) ?? sign * Infinity)) || 0;
+}
+
+const ORDERS = {
+  lowest: by(item => valueIn(item.scores), 1),
+  highest: by(item => valueIn(item.scores), -1),
+  disagreement: by(item => valueIn(item.disagreements), -1),
+  subject: (a, b) => inOrder(a.subject, b.subject),
+  model: (a, b) => inOrder(a.model, b.model),
+};
+
+function search() {
+  const { model, subject, min, max, gap, only, text, sort, view } = Object.fromEntries(new FormData($("filters")));
+  const words = item => [item.case, item.prompt, pictures[item.image]?.[1], item.remarks].join().toLowerCase();
+  found = items.filter(item => {
+    const score = valueIn(item.scores);
+    return (!model || item.model === model) && (!subject || item.subject === subject)
+      && (!min || score >= +min) && (!max || score <= +max) && (!gap || valueIn(item.disagreements) >= +gap)
+      && (only !== "copies" || item.copy) && (only !== "unscored" || score === undefined)
+      && (!text || words(item).includes(text.toLowerCase()));
+  }).sort(ORDERS[sort]);
+  entries = view === "cases" ? [...new Set(found.map(item => item.case))] : found;
+  $("count").textContent = `${found.length} of ${items.length} images`;
+  show(0);
+}
+
+function show(wanted) {
+  const view = filters.view.value, size = PER_PAGE[view], pages = Math.ceil(entries.length / size);
+  page = wanted;
+  const shown = entries.slice(page * size, (page + 1) * size).map(view === "cases" ? caseSection : imageCard);
+  $("results").className = view === "cases" ? "" : "cards pairs";
+  $("results").replaceChildren(...shown);
+  $("pages").hidden = pages < 2;
+  $("page").textContent = `Page ${page + 1} of ${pages}`;
+  $("previous").disabled = page === 0;
+  $("next").disabled = page + 1 >= pages;
+}
+
+for (const field of ["model", "subject"]) {
+  const values = [...new Set(items.map(item => item[field]))].filter(Boolean).sort(inOrder);
+  for (const value of values) filters[field].add(new Option(value, value));
+}
+for (const [name, scale] of scales) filters.score.add(new Option(`${name} (${scale})`, name));
+$("filters").oninput = search;
+$("filters").onsubmit = event => event.preventDefault();
+for (const [id, change] of [["previous", -1], ["next", 1]]) {
+  $(id).onclick = () => { show(page + change); $("count").scrollIntoView(); };
+}
+$("close").onclick = () => $("viewer").close();
+$("before").onclick = () => step(-1);
+$("after").onclick = () => step(1);
+$("viewer").onkeydown = event => step({ ArrowLeft: -1, ArrowRight: 1 }[event.key] ?? NaN);
+
+const link = new URLSearchParams(location.hash.slice(1));
+if (link.has("model")) filters.model.value = link.get("model");
+search();
+const linked = items.find(item => item.key === link.get("image"));
+if (linked) enlarge(linked);

@@ -1,0 +1,1 @@
+"""`sics rate`: a page on which several people rate pairs at once."""

@@ -1,0 +1,130 @@
+"""`sics rate`."""
+
+import secrets
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+from filelock import FileLock, Timeout
+
+from sics.chat.api_keys import clean_key
+from sics.chat.prompts import check_references
+from sics.cli.options import RubricOption
+from sics.errors import InputError, attempt
+from sics.io.files import check_outputs
+from sics.pairs import pair_files, read_pairs
+from sics.records import Pair
+from sics.references import load_reference
+from sics.rubric import Rubric, load_rubric
+from sics.runtime.logs import counted, log, tracked
+from sics.runtime.processes import LOOPBACK, is_loopback
+from sics.runtime.threads import prefetch_map
+
+from ..origins import clean_origins
+from .desk import RatingDesk
+from .questions import plan_questions
+from .store import AnswerStore
+from .web import RatingServer, RatingSite
+
+app = typer.Typer()
+
+
+@app.command()
+def rate(
+    pairs: Annotated[Path, typer.Argument(help="The pairs to rate.")],
+    out: Annotated[Path, typer.Option(help="The pairs file for the answers. It is resumed.")],
+    choose: Annotated[
+        bool, typer.Option("--choose", help="Ask which of two outputs is better, not for a score.")
+    ] = False,
+    overlap: Annotated[
+        float, typer.Option(min=0, max=1, help="The share of the pairs that every rater gets.")
+    ] = 0.2,
+    rubric: RubricOption = None,
+    host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines connect.")] = LOOPBACK,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port.")] = 8100,
+    api_key: Annotated[
+        str | None,
+        typer.Option(envvar="SICS_RATE_KEY", help="The raters' key. A shared address gets one."),
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, typer.Option(help="Accept this name as the Host, as behind a proxy.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Random seed for the order.")] = 0,
+) -> None:
+    """Serve a page on which several people rate pairs at once."""
+    loaded = load_rubric(rubric)
+    if loaded.dimensions:
+        raise InputError(
+            f"the {loaded.name} rubric has several dimensions. Use one with one score."
+        )
+    if out.suffix.lower() != ".jsonl":
+        raise InputError(f"the answers are a pairs file. Name it {out.stem}.jsonl.")
+    rows = read_pairs(pairs, partial(_unratable, rubric=loaded))
+    check_outputs([out], [pairs, *(file for pair in rows for file in pair_files(pair))])
+    if not (questions := plan_questions(rows, choose, overlap, seed)):
+        raise InputError(f"--choose needs two outputs of one reference, and {pairs} has none.")
+    if alone := len(rows) - len({pair.id for question in questions for pair in question.pairs}):
+        log.warning(f"left out {counted(alone, 'pair')} with no other output to compare with.")
+    key = clean_key(api_key) or (None if is_loopback(host) else secrets.token_urlsafe(12))
+    task = {"rubric": loaded.text, "scale": loaded.scale, "choose": choose}
+    page = files(__package__).joinpath("templates/page.html").read_bytes()
+    with _only_writer(out):
+        desk = RatingDesk(questions, AnswerStore(rows, out), loaded)
+        site = RatingSite(desk, page, task, key, clean_origins(allow_origin or []))
+        try:
+            server = RatingServer(host, port, site)
+        except OSError as error:
+            cause = f"cannot listen on {host}, port {port}: {error.strerror}"
+            raise InputError(f"{cause}. Choose another --host or --port.") from error
+        shared = sum(question.is_shared for question in questions)
+        log.info(
+            f"{counted(len(questions), 'question')}, of which {shared} go to every rater. "
+            f"Each answer is saved in {out}. Press Ctrl-C to stop.\n"
+            f"Ready: open {_address(host, port, key)}"
+        )
+        try:
+            with server:
+                server.serve_forever()
+        finally:
+            print(*desk.summary(), sep="\n")
+
+
+def _unratable(pairs: Sequence[Pair], rubric: Rubric) -> Iterator[str]:
+    sources = {
+        s: pair for pair in pairs[::-1] for s in [*pair.marked_references, pair.generated] if s
+    }
+    loaded = prefetch_map(lambda source: attempt(load_reference, source, 64 * 64), sources, 8)
+    for source, image in zip(
+        tracked(sources, "Checking images", "image", delay=2), loaded, strict=True
+    ):
+        if isinstance(image, InputError):
+            yield f"{sources[source].origin}: {image}. Correct the path, or remove the row."
+    for pair in pairs:
+        if error := attempt(check_references, rubric, len(pair.reference)):
+            yield f'{pair.origin}: {error}. Correct its "reference".'
+        if not pair.generated:
+            yield f'{pair.origin}: no "generated" image. Add its path.'
+
+
+@contextmanager
+def _only_writer(out: Path) -> Iterator[None]:
+    out.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(out.with_name(f".{out.name}.lock"), timeout=0):
+            yield
+    except Timeout as error:
+        raise InputError(
+            f"another `sics rate` is writing {out}. Raters can share its page."
+        ) from error
+
+
+def _address(host: str, port: int, key: str | None) -> str:
+    name = socket.gethostname() if host in ("0.0.0.0", "::", "") else host
+    name = f"[{name}]" if ":" in name else name
+    return f"http://{name}:{port}/" + (f"#key={quote(key, safe='')}" if key else "")

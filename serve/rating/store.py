@@ -1,0 +1,86 @@
+"""Keeps the answers in the rated pairs file itself, so that it is complete at every moment."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from sics.errors import InputError
+from sics.io.files import staged
+from sics.io.jsonl import to_lines
+from sics.pairs import pair_files, pair_row, read_pairs
+from sics.preferences import Preference, choices_in, preferences_of, set_preferences
+from sics.records import Pair, Rating
+from sics.subjects import subject_key
+
+from .questions import RatingQuestion
+
+Answer = Rating | Preference
+ANSWERED_AT = "rated_at"
+
+
+class AnswerStore:
+    """The file has only the pairs that were answered, with any labels that they already had."""
+
+    def __init__(self, pairs: Sequence[Pair], path: Path) -> None:
+        self._pairs, self._path = {pair.id: pair for pair in pairs}, path
+        self._lines: dict[str, str] = {}
+        self._rivals: dict[str, set[str]] = {}
+        for saved in read_pairs(path) if path.exists() and path.stat().st_size else ():
+            pair = self._pairs.get(saved.id)
+            if not pair or _files(pair) != _files(saved):
+                raise InputError(
+                    f"{saved.origin}: the pairs to rate do not have this pair, or have other "
+                    "images for it. To resume, give the same pairs. Otherwise choose another --out."
+                )
+            pair.ratings = saved.ratings
+            set_preferences(pair, preferences_of(saved))
+            self._remember(pair)
+
+    @property
+    def rated(self) -> list[Pair]:
+        wanted = {name for name, rivals in self._rivals.items() for name in (name, *rivals)}
+        return [pair for name, pair in self._pairs.items() if name in wanted]
+
+    def answers(self, question: RatingQuestion) -> dict[str, Answer]:
+        """People's answers, by the key of the rater's name."""
+        given: list[Answer] = list(question.pairs[0].ratings)
+        if len(question.pairs) > 1:
+            given = [choice.preference for choice in choices_in(question.pairs)]
+        return {subject_key(label.rater): label for label in given if label.source == "human"}
+
+    def save(self, question: RatingQuestion, rater: str, answer: Answer | None) -> None:
+        """Replace the rater's answer, or remove it. If the write fails, nothing changes."""
+        pair, old = question.pairs[0], self.answers(question).get(rater)
+        ratings, preferences = pair.ratings, preferences_of(pair)
+        pair.ratings = [r for r in [*ratings, answer] if isinstance(r, Rating) and r is not old]
+        kept = [preference for preference in preferences if preference != old]
+        set_preferences(pair, [*kept, answer] if isinstance(answer, Preference) else kept)
+        try:
+            self._remember(pair)
+            self._write()
+        except BaseException:
+            pair.ratings = ratings
+            set_preferences(pair, preferences)
+            self._remember(pair)
+            raise
+
+    def _remember(self, pair: Pair) -> None:
+        self._lines.pop(pair.id, None)
+        self._rivals.pop(pair.id, None)
+        preferences = preferences_of(pair)
+        if preferences or any(rating.source == "human" for rating in pair.ratings):
+            self._rivals[pair.id] = {preference.against for preference in preferences}
+
+    def _write(self) -> None:
+        folder, pairs = self._path.parent, self.rated
+        for pair in pairs:
+            if pair.id not in self._lines:
+                self._lines[pair.id] = to_lines([pair_row(pair, folder)])
+        with staged(folder) as scratch, (scratch / self._path.name).open("wb") as file:
+            file.writelines(self._lines[pair.id].encode() for pair in pairs)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _files(pair: Pair) -> list[Path]:
+    return [path.resolve() for path in pair_files(pair)]

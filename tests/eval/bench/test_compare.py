@@ -1,0 +1,135 @@
+import json
+from itertools import groupby
+
+import pytest
+from playwright.sync_api import expect
+
+from sics import compare_outputs
+from tests.eval.bench.runs import mark, read_marks, save
+from tests.helpers import sics, textured
+from tests.marked import FindsColour
+from tests.pages import MARKUP, gallery_page, offline_page
+
+SUBJECTS = ["cat", "dog", "dog2", "mug"]
+
+
+@pytest.fixture
+def compare(mock, tmp_path):
+    read_marks(mock, explanation=MARKUP)
+    for seed, subject in enumerate(SUBJECTS):
+        save(tmp_path / f"refs/{subject}/0.png", textured(seed))
+    save(tmp_path / "refs/cat/1.png", textured(9))
+
+    def run(*words):
+        result = sics("compare", *words, "--out=out", f"--judge={mock.url}", cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+        return json.loads((tmp_path / "out/leaderboard.json").read_text())
+
+    return run
+
+
+def two_models(folder, second="{n:04}_{subject}_on_the_beach_seed42.png"):
+    for subject in SUBJECTS:
+        for n in range(4):
+            mark(folder / f"good/{n:04}_{subject}_on_the_beach_seed42.png", 4, n)
+            mark(folder / "bad" / second.format(n=n, subject=subject), [1, 1, 4, 5][n], n)
+
+
+def test_models_are_compared_case_by_case_and_other_files_are_listed(compare, tmp_path):
+    two_models(tmp_path)
+    mark(tmp_path / "bad/horse.png", 3), mark(tmp_path / "bad/=cat_and_dog.png", 3)
+    board = compare("refs", "bad", "good")
+    assert [(name, m["n"], m["sp"]) for name, m in board["models"].items()] == [
+        ("good", 16, pytest.approx(0.8)),
+        ("bad", 16, pytest.approx(0.55)),
+    ]
+    (lead,) = board["comparisons"]
+    assert (lead["first"], lead["cases"], lead["win_rate"]) == ("good", 16, 0.625)
+    assert [lead["difference"], *lead["difference_ci"]] == pytest.approx([0.25] * 3)
+    listed = (tmp_path / "out/left-out.csv").read_text()
+    assert 'horse.png","unmatched"' in listed and 'dog.png","ambiguous"' in listed
+    assert sum("Left out 1" in note for note in board["notes"]) == 2
+
+
+def test_models_whose_names_differ_are_compared_by_subject(compare, tmp_path):
+    two_models(tmp_path, "{subject}/image_{n}.png")
+    board = compare("refs", "good", "worse=bad")
+    assert (board["cases"], board["comparisons"][0]["win_rate"]) == (4, 0.625)
+    assert board["models"]["worse"]["missing"] == 0 and board["common"] is None
+
+
+def test_a_checkpoint_that_copies_its_one_reference_is_not_best(compare, mock, tmp_path):
+    reference = textured(1)
+    reference.paste((100, 0, 0), (0, 0, 12, 12))  # the judge reads a 5 here
+    save(tmp_path / "dog.png", reference)
+    for n in range(8):
+        mark(tmp_path / f"run/checkpoint-500/ComfyUI_{n:05}_.png", 1 + n % 2, n)
+        mark(tmp_path / f"run/checkpoint-1000/ComfyUI_{n:05}_.png", 3 + n % 2, n)
+        save(tmp_path / f"run/checkpoint-1500/ComfyUI_{n:05}_.png", reference)
+    board = compare("dog.png", "run")
+    models = board["models"]
+    assert [(m["step"], m["rank"], m["copies"]) for m in models.values()] == [
+        (1000, 1, 0),
+        (500, 2, 0),
+        (1500, 3, 8),
+    ]
+    assert models["checkpoint-1500"]["sp"] == 1 and board["resampled"] == "images"
+    low, high = models["checkpoint-1000"]["intervals"]["sp"]
+    assert low < 0.7 < high and any("one subject" in note for note in board["notes"])
+    assert "Share of copies by step" in (tmp_path / "out/report.html").read_text()
+
+
+def test_the_gallery_shows_every_failure_and_enlarges_it(compare, tmp_path):
+    two_models(tmp_path)
+    compare("refs", "good", "<b>bad</b>=bad")
+    with gallery_page(tmp_path / "out", width=360) as page:
+        page.get_by_label("Model").last.select_option("<b>bad</b>")
+        page.get_by_label("At most").fill("0.4")
+        expect(page.get_by_role("status")).to_have_text("8 of 32 images")
+        expect(page.locator("article .score")).to_have_text(["SP without copies: 0.2 (0 to 1)"] * 8)
+        page.locator("article .open").first.click()
+        dialog = page.get_by_role("dialog")
+        expect(dialog).to_contain_text(str(tmp_path / "bad/0000_cat_on_the_beach_seed42.png"))
+        expect(dialog).to_contain_text(MARKUP)
+        expect(dialog.get_by_alt_text("Reference")).to_have_count(2)
+        expect(dialog.get_by_alt_text("Generated")).to_have_js_property("naturalWidth", 48)
+        page.keyboard.press("Escape")
+        page.locator("[name=view]").select_option("cases")
+        expect(page.locator("section").first.locator("article strong")).to_have_text(
+            ["<b>bad</b> · cat", "good · cat"]
+        )
+
+
+def test_a_long_name_hides_no_figure_on_a_phone_and_old_pictures_go(compare, tmp_path):
+    two_models(tmp_path)
+    compare("refs", "good", "bad")
+    (tmp_path / "out/gallery-pictures/mine.jpg").touch()
+    compare("refs", f"{'flux_dev_lora_rank64' * 5}=good")
+    assert len(list((tmp_path / "out/gallery-pictures").iterdir())) == 5 + 16 + 1
+    with offline_page(tmp_path / "out/report.html", 360) as page:
+        score = page.locator("tbody td").nth(2).bounding_box()
+        assert score["x"] + score["width"] <= 360
+
+
+def test_refusals_say_what_to_do(compare, tmp_path):
+    mark(tmp_path / "run/ComfyUI_00001_.png", 3)
+    unnamed = sics("compare", "refs", "run", "--out=out", cwd=tmp_path)
+    assert unnamed.returncode == 2 and "add --pattern" in unnamed.stderr
+    folder = sics("score", "refs/cat/0.png", "run", cwd=tmp_path)
+    assert folder.returncode == 2 and "sics compare" in folder.stderr
+
+
+def test_a_folder_of_numbered_photos_is_one_subject(compare, tmp_path):
+    mark(tmp_path / "run/image_1.png", 3), mark(tmp_path / "run/image_2.png", 3)
+    board = compare("refs/cat", "run")
+    assert (board["subjects"], board["models"]["run"]["n"]) == (1, 2)
+
+
+def test_checkpoints_are_scored_together_so_a_reference_is_loaded_once(compare, tmp_path):
+    two_models(tmp_path)
+    folders = {name: tmp_path / name for name in ("good", "bad")}
+    compare_outputs(
+        tmp_path / "refs", folders, tmp_path / "out", judges={"j": (judge := FindsColour())}
+    )
+    references = [pair.references[0].tobytes() for pair in judge.inputs[:32]]
+    assert len(list(groupby(references))) == len(SUBJECTS)

@@ -1,0 +1,174 @@
+"""`sics rate`, as a real process, with real browsers."""
+
+import json
+import subprocess
+from collections import Counter
+from contextlib import contextmanager
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+import pytest
+from PIL import PngImagePlugin
+from playwright.sync_api import expect
+
+from sics import read_pairs
+from sics.images.loading import load_image
+from sics.judge_folder import kind_of
+from sics.preferences import choices_in
+from sics.runtime.processes import free_port
+from sics.serve.rating.questions import plan_questions
+from tests.helpers import (
+    SICS,
+    blends,
+    pair_rows,
+    picture,
+    read_lines,
+    sics,
+    sics_process,
+    write_rows,
+)
+from tests.pages import chromium
+
+
+@contextmanager
+def rating_server(pairs, port, *flags):
+    command = [*SICS, "rate", pairs, f"--out={pairs.parent / 'rated.jsonl'}", f"--port={port}"]
+    with subprocess.Popen([*command, *flags], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert any(line.startswith("Ready") for line in process.stderr)
+            yield process
+        finally:
+            process.kill()
+
+
+def ask(port, route, body=None, **headers):
+    request = Request(
+        f"http://127.0.0.1:{port}{route}", body and json.dumps(body).encode(), headers
+    )
+    try:
+        with urlopen(request) as response:
+            content = response.read()
+    except HTTPError as error:
+        return error.code
+    return json.loads(content) if body else content
+
+
+def unrated(path):
+    return write_rows(path, [row | {"ratings": []} for row in read_lines(path)])
+
+
+def test_three_raters_outlast_a_killed_server_and_their_file_trains_a_judge(
+    siglip, warm_sics, tmp_path
+):
+    pairs, port = unrated(blends(tmp_path / "pairs", range(5))), free_port()
+    rated, given = pairs.parent / "rated.jsonl", {}
+
+    def settle(page):
+        expect(page.locator("body")).to_have_attribute("aria-busy", "false")
+
+    def join(browser, name):
+        page = browser.new_page()
+        page.goto(f"http://127.0.0.1:{port}")
+        page.get_by_label("Your name").fill(name)
+        page.keyboard.press("Enter")
+        settle(page)
+        return page
+
+    def answer_at_once(pages):
+        """Each rater's key goes out before any answer is awaited. Returns whether any had work."""
+        working = {n: p for n, p in pages.items() if p.evaluate("view.question")}
+        for name, page in working.items():
+            pair = pair_of[page.evaluate("view.question")]
+            given[name, pair] = int(pair[2])  # the blend's share
+            page.keyboard.press(pair[2])
+        list(map(settle, working.values()))
+        return bool(working)
+
+    def stored():
+        return [((r.rater, p.id), r.score) for p in read_pairs(rated) for r in p.ratings]
+
+    pair_of = {q.token: q.pairs[0].id for q in plan_questions(read_pairs(pairs), False, 0.2, 0)}
+    with chromium() as browser:
+        with rating_server(pairs, port) as process:
+            pages = {name: join(browser, name) for name in ("Ana", "Bo", "Cy")}
+            for _ in range(5):
+                answer_at_once(pages)
+            process.kill()
+        assert sorted(stored()) == sorted(given.items()) and len(given) == 15
+        answer_at_once({"Ana": pages["Ana"]})
+        expect(pages["Ana"].get_by_role("alert")).to_contain_text("cannot be reached")
+        pages["Cy"].close()
+
+        with rating_server(pairs, port):
+            pages["Ana"].get_by_role("button", name="Try again").click()
+            pages["Cy"] = join(browser, " cy ")
+            expect(pages["Cy"].get_by_role("status")).to_contain_text("5 answered")
+            pages["Cy"].keyboard.type("eToo dark, 0 of 5\n0")
+            expect(pages["Cy"].get_by_role("status")).to_contain_text("6 answered")
+            settle(pages["Cy"])
+            pages["Cy"].keyboard.press("u")
+            expect(pages["Cy"].get_by_label("Explanation")).to_have_value("Too dark, 0 of 5")
+            list(map(settle, pages.values()))
+            while answer_at_once(pages):
+                pass
+            expect(pages["Bo"].locator("#summary")).to_contain_text("α is 1.00")
+    assert sorted(stored()) == sorted(given.items())
+    assert (
+        Counter(Counter(pair for _, pair in given).values())[3] == 6
+        and len(read_pairs(rated)) == 30
+    )
+
+    words = ["run", rated, "--recipe=lite", "init_from=lite", f"--out={tmp_path / 'run'}"]
+    result = sics_process(*words, command=warm_sics)
+    assert result.returncode == 0 and "Agreement with human ratings" in result.stdout, result.stderr
+    judges = json.loads((tmp_path / "run/alignment.json").read_text())["judges"]
+    assert set(judges) == {"tuned", "lite", "dinov2"} and kind_of(tmp_path / "run/judge") == "lite"
+    assert "judge is already trained" in sics_process(*words, command=warm_sics).stderr
+
+
+def test_a_choice_is_blind_stored_for_the_right_side_and_guarded(tmp_path):
+    rows = [row | {"generator": "secret"} for row in pair_rows(tmp_path, subjects=4, each=2)]
+    (text := PngImagePlugin.PngInfo()).add_text("comment", "secret")
+    for row in rows:
+        colour = "white" if row["id"].endswith("1") else "black"
+        (image := picture(0)).paste(colour, (0, 0, 96, 72))
+        image.save(tmp_path / row["generated"], pnginfo=text)
+    pairs, port, key = write_rows(tmp_path / "pairs.jsonl", rows), free_port(), "Bearer k"
+    with rating_server(pairs, port, "--choose", "--overlap=1", "--api-key=k"):
+        assert ask(port, "/resume", {"rater": "a"}) == 401
+        for rater in "ab":
+            view = ask(port, "/resume", {"rater": rater}, Authorization=key)
+            while token := view["question"]:
+                route = f"/images/{token}/{view['outputs'][0]}"
+                left = ask(port, route, Authorization=key)
+                assert not any(w in json.dumps(view) for w in ("secret", ".png", "Much", "s0-"))
+                assert b"secret" not in left and ask(port, route) == 401
+                choice = "left" if load_image(left, 64).getpixel((0, 0))[0] else "right"
+                body = {"rater": rater, "question": token, "choice": choice}
+                view, again = (ask(port, "/answer", body, Authorization=key) for _ in range(2))
+                assert again == view
+        assert "100% of the time" in view["summary"][-1]
+        for route in "/pairs.jsonl", "/images/../pairs.jsonl", f"/images/{body['question']}/3":
+            assert ask(port, route, Authorization=key) == 404
+        second = sics("rate", pairs, f"--out={tmp_path / 'rated.jsonl'}", f"--port={port}")
+        assert "another `sics rate`" in second.stderr
+    assert [choice.share for choice in choices_in(read_pairs(tmp_path / "rated.jsonl"))] == [1] * 8
+    with rating_server(pairs, port):
+        assert ask(port, "/resume", {"rater": "c"}, Origin="http://other.invalid") == 403
+        token = ask(port, "/resume", {"rater": "c"})["question"]
+        assert ask(port, "/answer", {"rater": "c", "question": token, "score": 6}) == 400
+
+
+@pytest.mark.parametrize(
+    ("out", "cause"),
+    [
+        ("pairs.jsonl", "also an input"),
+        ("other.jsonl", "do not have this pair"),
+        ("a.csv", "a.jsonl"),
+    ],
+)
+def test_no_other_file_is_overwritten(out, cause, tmp_path):
+    rows = pair_rows(tmp_path)
+    write_rows(tmp_path / "pairs.jsonl", rows[:3]), write_rows(tmp_path / "other.jsonl", rows)
+    result = sics("rate", "pairs.jsonl", f"--out={out}", cwd=tmp_path)
+    assert result.returncode == 2 and cause in result.stderr
