@@ -1,9 +1,9 @@
 """Times the scoring of a DSH-shaped load: 12 images per reference, each with a cold cache.
 
 It times the usual way (transformers' `generate` of the whole reply, at its best batch size), ours
-at each precision, ours through HTTP, `lite`, `dinov2`, and the floor: only the vision encoder, on
-the distinct images. They take turns, one reference at a time, so that changes in the machine's
-speed affect all of them equally. `lite` also runs in a separate process, to measure its memory.
+at each precision, ours through HTTP, `lite`, `dinov2`, a stock vLLM server, and the floor: only the
+vision encoder, on the distinct images. They take turns, one reference at a time, so that changes in
+the machine's speed affect all of them equally. `lite` also runs alone, to measure its memory.
 From the repository's root: python -m scripts.bench_scoring PAIRS --model JUDGE
 """
 
@@ -20,6 +20,7 @@ from typing import Any
 import torch
 
 import sics
+from scripts.peers import stock_vllm
 from scripts.usage import measure
 from sics.chat.prompts import before_score, build_messages
 from sics.images.loading import load_image
@@ -27,6 +28,7 @@ from sics.judges.conversation import MAX_EXPLANATION_TOKENS
 from sics.runtime.devices import Runtime
 from sics.vlm.loading import load_inputs, load_model
 from sics.vlm.model_spec import resolve_model
+from sics.vlm.subject_crop import load_cropper
 from sics.vlm.vision_encoder import CachedVisionEncoder
 from tests.helpers import SICS, served
 
@@ -43,10 +45,12 @@ class Stock:
         self.source = resolve_model(name)
         self.inputs = load_inputs(self.source)
         self.model = load_model(self.source, runtime)
+        self._crop = load_cropper(self.source.prompting)
 
     def images(self, paths: Sequence[Path]) -> list[Any]:
         budget = self.source.prompting.max_pixels
-        return [self.source.family.resize(load_image(path, budget), budget) for path in paths]
+        images = self._crop([load_image(path, budget) for path in paths], False)
+        return [self.source.family.resize(image, budget) for image in images]
 
     def batch(self, pairs: Pairs, opening: str = "") -> Any:
         prompting, processor = self.source.prompting, self.inputs.processor
@@ -119,30 +123,43 @@ def main() -> None:
     parser.add_argument("--references", type=int, default=2)
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 4, 12])
     parser.add_argument("--precisions", nargs="*", default=["bf16", "int8"], help="to time as well")
+    parser.add_argument("--vllm", help="a Python that has vLLM, to time a stock server too")
+    parser.add_argument("--only-peers", action="store_true", help="time only ours and its peers")
     options = parser.parse_args()
 
     runtime = Runtime(options.device).resolve()
     warm_up, *groups = dsh_shaped(options.pairs, options.references + 1)
     # Before any model loads: a child's peak starts at its parent's.
     images = [*groups[0][0].reference, *(pair.generated for group in groups for pair in group)]
-    lite = measure("score", "--no-cache", f"--device={runtime.device}", *map(str, images))
+    everything = not options.only_peers
+    if everything:
+        lite = measure("score", "--no-cache", f"--device={runtime.device}", *map(str, images))
+        print(f"lite's peak memory: {lite.peak_mib:.0f} MiB")
     stock = Stock(options.model, runtime)
     load = partial(sics.load_judge, options.model, device=runtime.device)
     judges = {"ours": load()} | {f"ours, {p}": load(precision=p) for p in options.precisions}
-    judges |= {name: sics.load_judge(name, device=runtime.device) for name in _OTHER_JUDGES}
+    judges |= {n: sics.load_judge(n, device=runtime.device) for n in _OTHER_JUDGES if everything}
     seconds: dict[str, float] = defaultdict(float)
     rows = defaultdict(list)
     with ExitStack() as stack:
-        command = [*SICS, "serve", options.model, f"--device={runtime.device}"]
-        url = options.endpoint or stack.enter_context(served(*command, stderr=subprocess.DEVNULL))
-        judges["ours, through HTTP"] = sics.load_judge(url)
+        if everything:
+            command = [*SICS, "serve", options.model, f"--device={runtime.device}"]
+            server = served(*command, stderr=subprocess.DEVNULL)
+            url = options.endpoint or stack.enter_context(server)
+            judges["ours, through HTTP"] = sics.load_judge(url)
+        if vllm := options.vllm and stack.enter_context(stock_vllm(options.vllm, stock.source)):
+            vllm([stock.images(warm_up[0].images)])
         stock.generate(warm_up[:1], 1)
         for judge in judges.values():
             sics.score_pairs(judge, warm_up[:1], cache=False)
         for pairs in groups:
             for size in options.batch_sizes:
                 seconds[f"usual, batch {size}"] += timed(partial(stock.generate, pairs, size))[0]
-            seconds["floor"] += stock.floor(pairs)
+            if vllm:
+                cropped = [stock.images(pair.images) for pair in pairs]
+                seconds["stock vLLM"] += timed(partial(vllm, cropped))[0]
+            if everything:
+                seconds["floor"] += stock.floor(pairs)
             for name, judge in judges.items():
                 spent, scores = timed(partial(sics.score_pairs, judge, pairs, cache=False))
                 seconds[name] += spent
@@ -150,19 +167,21 @@ def main() -> None:
                     rows[name] += scores
 
     pairs = [pair for group in groups for pair in group]
-    alone = [stock.unbatched(p, r.explanation) for p, r in zip(pairs, rows["ours"], strict=True)]
+    alone = [
+        stock.unbatched(pair, row.explanation) if everything else row.score
+        for pair, row in zip(pairs, rows["ours"], strict=True)
+    ]
     usual = min(spent for name, spent in seconds.items() if name.startswith("usual"))
     order, threads = stock.source.prompting.reply_order, torch.get_num_threads()
     print(f"{len(pairs)} pairs, {order}, {runtime.precision}, {runtime.device}, {threads} threads")
-    print(f"{'':20}s/pair  × usual  of floor  of ours  score gap")
+    print(f"{'':20}s/pair  × usual  × ours  score gap")
     for name, spent in seconds.items():
         gaps = [abs(row.score - score) for row, score in zip(rows[name], alone, strict=False)]
         print(
             f"{name:20}{spent / len(pairs):6.2f}{usual / spent:9.2f}"
-            f"{seconds['floor'] / spent:10.0%}{seconds['ours'] / spent:9.0%}  "
+            f"{seconds['ours'] / spent:8.2f}  "
             f"{f'{max(gaps):.1e}' if gaps else ''}"
         )
-    print(f"lite's peak memory: {lite.peak_mib:.0f} MiB")
 
 
 if __name__ == "__main__":

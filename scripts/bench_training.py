@@ -41,6 +41,7 @@ _STOCK_SETTINGS = {
     "lite_pairs": 0,
     "group_size": 1,
     "lora_whitening": 0,
+    "subject_crop": False,
 }
 
 

@@ -12,7 +12,7 @@ from sics.vlm.processing import Batch, model_arguments
 
 from .data.collator import IGNORE_INDEX
 
-_PREFERENCE_SMOOTHING = 0.2
+_SIDE_WEIGHT = 0.05
 
 
 def count_targets(batch: Batch) -> torch.Tensor:
@@ -42,23 +42,19 @@ class JudgeLoss:
         logits = model(**model_arguments(inputs), logits_to_keep=labelled, use_cache=False).logits
         logits = logits.flatten(end_dim=-2).float()
         tokens, examples = totals
-        loss = cross_entropy(logits, next_ids[labelled], reduction="sum") / tokens
-        if self.digit_ids:
-            before_digit = positions.view(len(labels), -1) - 1
-            at_digit = torch.zeros_like(labelled).scatter(1, before_digit, True)
-            digits = logits[at_digit[labelled]][:, list(self.digit_ids)]
-            # This turns the written digit's cross-entropy into that of a soft target.
-            written = logits[at_digit[labelled]].gather(1, next_ids[at_digit][:, None])
-            loss = loss + (written.sum() - (targets * digits).sum()) / tokens
-            compared = targets.sum(-1) == 0
-            loss = loss + self._score_loss(digits[~compared], targets[~compared].float()) / examples
-            if preferences is not None:
-                sides = digits[compared]
-                # Any digit is right for a side of a preference, but it must be a digit. Without
-                # smoothing, one digit takes all the probability, and the scores stop moving.
-                smoothed = sides.logsumexp(-1).lerp(sides.mean(-1), _PREFERENCE_SMOOTHING)
-                loss = loss - smoothed.sum() / tokens
-                loss = loss + _bradley_terry(sides, preferences.float()) / examples
+        token_losses = cross_entropy(logits, next_ids[labelled], reduction="none")
+        if not self.digit_ids:
+            return token_losses.sum() / tokens * weight
+        before_digit = positions.view(len(labels), -1) - 1
+        at_digit = torch.zeros_like(labelled).scatter(1, before_digit, True)[labelled]
+        digits = logits[at_digit].log_softmax(-1)[:, list(self.digit_ids)]
+        compared = targets.sum(-1) == 0
+        # A side of a preference has no right digit. A weak even target keeps its reply a digit.
+        soft_targets = targets + compared[:, None] * _SIDE_WEIGHT / len(self.digit_ids)
+        loss = (token_losses[~at_digit].sum() - (soft_targets * digits).sum()) / tokens
+        loss = loss + self._score_loss(digits[~compared], targets[~compared].float()) / examples
+        if preferences is not None:
+            loss = loss + _bradley_terry(digits[compared], preferences.float()) / examples
         return loss * weight
 
     def _score_loss(self, digits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

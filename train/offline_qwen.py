@@ -1,5 +1,6 @@
 """Builds a Qwen2.5-VL of a given shape without weights, for when the real files are unavailable."""
 
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,15 @@ def byte_tokenizer(special: list[str], end: str) -> Any:
     return hf.Qwen2Tokenizer(vocab=vocab, merges=[], extra_special_tokens=special, eos_token=end)
 
 
-def save_offline_qwen(shape: dict[str, Any], folder: Path) -> Any:
-    """Write the config, and a processor with Qwen's chat template and one token per byte."""
+def save_offline_qwen(shape: dict[str, Any], folder: Path, texts: Sequence[str] = ()) -> Any:
+    """Write the config, and a processor with Qwen's chat template.
+
+    The tokenizer has one token per byte, unless there are `texts` to learn words from.
+    """
     tokenizer = byte_tokenizer([f"<|{name}|>" for name in _SPECIAL], "<|im_end|>")
+    if texts:
+        size = shape["text_config"]["vocab_size"]
+        tokenizer = tokenizer.train_new_from_iterator(texts, size, show_progress=False)
     ids = {name: tokenizer.convert_tokens_to_ids(f"<|{name}|>") for name in _SPECIAL}
     tokens = {"vocab_size": len(tokenizer), "bos_token_id": None, "eos_token_id": ids["im_end"]}
     config = hf.Qwen2_5_VLConfig(

@@ -61,6 +61,9 @@ def load_weights(source: ModelSpec, dtype: torch.dtype, **options: Any) -> Any:
         )
     # A model's defaults, such as Qwen's repetition penalty, would change the digit probabilities.
     model.generation_config = transformers.GenerationConfig()
+    if embeddings := getattr(model.get_submodule(source.family.vision_encoder), "embeddings", None):
+        # SigLIP's are transposed, and each layer would keep that layout and copy it twice.
+        embeddings.register_forward_hook(lambda _, __, tokens: tokens.contiguous())
     return add_adapter(model, source.adapter) if source.adapter else model
 
 

@@ -7,9 +7,11 @@ import re
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from onnx import TensorProto, helper
 from torch import nn
+from transformers.activations import GELUTanh
 
 from sics.runtime.int8 import FUSED_DOMAIN, empty_model, open_session, quantise_columns
 from sics.runtime.threads import core_count
@@ -18,17 +20,29 @@ _FIRST_BLOCK = re.compile(r"\b(layers|blocks)\.0\.")
 
 
 @cache
-def _product_session() -> Any:
+def _session(operator: str, *inputs: str) -> Any:
     """The weights are inputs, so all layers share one session and one pool of threads."""
-    model = empty_model("linear")
-    inputs = ["tokens", "levels", "steps", "", "bias"]
-    node = helper.make_node("DynamicQuantizeMatMul", inputs, ["product"], domain=FUSED_DOMAIN)
-    model.graph.node.append(node)
+    model = empty_model(operator)
+    model.graph.node.append(helper.make_node(operator, inputs, ["output"], domain=FUSED_DOMAIN))
     for name in filter(None, inputs):
         kind = TensorProto.INT8 if name == "levels" else TensorProto.FLOAT
         model.graph.input.append(helper.make_tensor_value_info(name, kind, None))
-    model.graph.output.append(helper.make_tensor_value_info("product", TensorProto.FLOAT, None))
+    model.graph.output.append(helper.make_tensor_value_info("output", TensorProto.FLOAT, None))
     return open_session(model.SerializeToString(), core_count())
+
+
+def _apply(session: Any, tokens: torch.Tensor, **weights: np.ndarray) -> torch.Tensor:
+    (output,) = session.run(
+        None, {"tokens": tokens.detach().float().contiguous().numpy(), **weights}
+    )
+    return torch.from_numpy(output).to(tokens.dtype)
+
+
+class _FastGelu(nn.Module):
+    """torch's own takes a tenth of SigLIP's time."""
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        return _apply(_session("FastGelu", "tokens"), tokens)
 
 
 class Int8Linear(nn.Module):
@@ -41,9 +55,8 @@ class Int8Linear(nn.Module):
         self._weights = {"levels": levels, "steps": steps, "bias": bias.numpy()}
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        rows = tokens.detach().float().contiguous().numpy()
-        (product,) = _product_session().run(None, {"tokens": rows, **self._weights})
-        return torch.from_numpy(product).to(tokens.dtype)
+        session = _session("DynamicQuantizeMatMul", "tokens", "levels", "steps", "", "bias")
+        return _apply(session, tokens, **self._weights)
 
 
 def quantise(tower: nn.Module) -> None:
@@ -51,3 +64,5 @@ def quantise(tower: nn.Module) -> None:
         # The first block has outliers, and would lose more precision than all the others.
         if isinstance(layer, nn.Linear) and not _FIRST_BLOCK.search(name):
             tower.set_submodule(name, Int8Linear(layer))
+        elif isinstance(layer, GELUTanh):
+            tower.set_submodule(name, _FastGelu())

@@ -4,24 +4,40 @@ import os
 import shutil
 
 import pytest
+from PIL import Image
 
 import sics
 from sics.judge_folder import read_judge_info
 from sics.train.data.dataset import read_training_data
 from sics.train.distributed.ranks import Ranks
 from tests.conftest import built_once
-from tests.helpers import SICS, served, textured
+from tests.helpers import SICS, pair_rows, picture, served, write_rows
 from tests.serve.calls import needs_vllm, score
 
-WIDE = [textured(seed, (168, 84)) for seed in range(3)]
+
+def on_white(seed):
+    """Even the tiny random finder takes the coloured part for the subject."""
+    (image := Image.new("RGB", (252, 168), "white")).paste(picture(seed, (63, 56)), (84, 56))
+    return image
+
+
+WIDE = list(map(on_white, range(3)))
 
 
 @pytest.fixture
 def cropping(train, siglip):
-    return built_once("cropping", lambda folder: train(output_dir=folder / "j", subject_crop=True))
+    def build(folder):
+        pairs = write_rows(folder / "pairs.jsonl", pair_rows(folder))
+        for seed, path in enumerate(sorted(folder.glob("*.png"))):
+            on_white(seed).save(path)
+        sics.build_dataset(pairs, folder / "data")
+        return train(data=folder / "data", output_dir=folder / "judge", subject_crop=True)
+
+    return built_once("cropping", build)
 
 
-def test_scoring_crops_as_training_did(cropping, data, tmp_path):
+def test_scoring_crops_as_training_did(cropping, tmp_path):
+    data = cropping.parent / "data"
     info, items = read_judge_info(cropping), read_training_data(data, Ranks()).validation
 
     def error(judge):
@@ -36,7 +52,7 @@ def test_scoring_crops_as_training_did(cropping, data, tmp_path):
 
 @pytest.mark.parametrize("engine", ["embedded", pytest.param("vllm", marks=needs_vllm)])
 def test_a_server_crops_once_on_each_route(engine, cropping, warm_sics):
-    local, marked = sics.load_judge(cropping), sics.Reference(WIDE[2], box=(0, 0, 84, 84))
+    local, marked = sics.load_judge(cropping), sics.Reference(WIDE[2], box=(60, 40, 170, 130))
     pairs, command = [(WIDE[0], WIDE[1]), (marked, WIDE[1])], [*warm_sics, "serve"]
     expected = [verdict.score for verdict in local.score_batch(pairs)]
     if engine == "vllm":
