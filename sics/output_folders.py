@@ -16,6 +16,13 @@ _STEP = re.compile(
     r"|(?<![^-_/ ])(\d{1,12})[-_ ]?steps?\b",
     re.IGNORECASE,
 )
+# kohya's scripts and ai-toolkit write a step with no word before it, and the time.
+_TRAINER_NAMES = {
+    r"_e(\d{6})(?=_\d\d_\d{14})": r"_epoch\1",
+    r"_(\d{6})(?=_\d\d_\d{14})": r"_step\1",
+    r"^\d{13}__(\d{9})(?=_)": r"step\1",
+    r"(_(?:epoch|step)\d{6}_\d\d)_\d{14}": r"\1",
+}
 _NUMBERED_FOLDER = re.compile(r"(?:^|/)(\d{1,12})$")
 _PLACEHOLDERS = {"{model}": "(?P<model>[^/]+?)", "{step}": r"(?P<step>\d{1,12})", "*": "[^/]*?"}
 
@@ -143,11 +150,18 @@ def read_outputs(
     return result
 
 
+def _plain_stem(path: Path) -> str:
+    stem = path.stem
+    for name, replacement in _TRAINER_NAMES.items():
+        stem = re.sub(name, replacement, stem)
+    return stem
+
+
 def _step_levels(paths: Sequence[Path]) -> set[int]:
     """The depths at which step numbers differ. -1 is the file's name."""
     steps: dict[int, set[str | None]] = defaultdict(set)
     for path in paths:
-        for depth, name in [*enumerate(path.parent.parts), (-1, path.stem)]:
+        for depth, name in [*enumerate(path.parent.parts), (-1, _plain_stem(path))]:
             steps[depth].add(match[0] if (match := _STEP.search(name)) else None)
     return {
         depth for depth, names in steps.items() if len(names) > 1 or (depth >= 0 and any(names))
@@ -157,7 +171,7 @@ def _step_levels(paths: Sequence[Path]) -> set[int]:
 def _by_names(
     path: Path, matcher: SubjectMatcher, outer: Sequence[str], levels: set[int], split: bool
 ) -> OutputFile:
-    subject, folders, stem = matcher(path, outer), path.parent.parts, path.stem
+    subject, folders, stem = matcher(path, outer), path.parent.parts, _plain_stem(path)
     # `cat_on_the_beach` and `cat_lora` belong to the subject. `cat_lora_step500` is also a model.
     free = [i for i, name in enumerate(folders) if f"_{plain_name(subject)}_" not in _padded(name)]
     stepped = {i for i, name in enumerate(folders) if i in levels and (i in free or step_of(name))}

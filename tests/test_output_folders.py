@@ -55,6 +55,16 @@ def test_the_only_subject_needs_no_name_and_an_outer_folder_can_give_one():
     [
         (["cat/checkpoint-500/0.png", "cat/final/0.png"], False, ["checkpoint-500", "final"]),
         (["cat_step100_0.png", "cat_step200_0.png"], False, ["step100", "step200"]),
+        (
+            ["cat_e000001_00_20260102030405.png", "cat_e000002_00_20260102040506.png"],
+            False,
+            ["epoch000001", "epoch000002"],
+        ),
+        (
+            ["cat/1767000000001__000000250_0.png", "cat/1767000099999__000000500_0.png"],
+            False,
+            ["step000000250", "step000000500"],
+        ),
         (["cat_steps30_0.png", "cat_steps30_1.png"], False, ["", ""]),
         (["cat/beach/0.png", "cat/snow/0.png"], False, ["", ""]),
         (["flux/cat/0.png", "sdxl/cat/0.png"], True, ["flux", "sdxl"]),

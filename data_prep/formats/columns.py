@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from sics.errors import InputError, PairError
 from sics.io.spreadsheets import Fields, plain_name
+from sics.preferences import FIELD as PREFERENCES
 
 from .base import ReadOptions
 
@@ -32,7 +33,8 @@ COMPARISON_NAMES = {
     "rejected": ["rejected", "rejected_image", "loser"],
     "rank": ["rank", "ranking", "place"],
 }
-_KNOWN = {*COMPARISON_NAMES, *(name for names in _NAMES.values() for name in names)}
+_FORM_COLUMNS = ("timestamp", "start_time", "email", "email_address")
+_KNOWN = {*COMPARISON_NAMES, *_FORM_COLUMNS, *(name for names in _NAMES.values() for name in names)}
 _RATING_FIELDS = ("score", "explanation", "rater", "source")
 _RATER = re.compile(r"(?:rater|annotator|score|rating)(?:_?(\d+)|_([a-z]))(?:_score)?")
 
@@ -86,7 +88,7 @@ class ColumnMapping:
 
     def _check(self, score_is_explicit: bool) -> None:
         fields = self._fields.keys()
-        rated = self._raters or fields & {"score", "ratings"}
+        rated = self._raters or fields & {"score", "ratings"} or PREFERENCES in self._others
         if not (fields & {"generated", "images"} or ("id" in fields and rated)):
             raise self._error("no column of generated images. Add --column generated=NAME")
         if not (rated or score_is_explicit) and (self._others or fields & set(_RATING_FIELDS)):

@@ -15,12 +15,20 @@ from .base import ParsedSource, Rank, ReadOptions
 from .columns import COMPARISON_NAMES, ColumnMapping
 
 _RANKS = {
-    **dict.fromkeys(["a", "image_a", "left", "first", "1", "image_1"], (1, 2)),
-    **dict.fromkeys(["b", "image_b", "right", "second", "2", "image_2"], (2, 1)),
-    **dict.fromkeys(["tie", "equal", "same", "both", "neither", "draw"], (1, 1)),
+    **dict.fromkeys(["a", "image_a", "model_a", "left", "first", "1", "image_1"], (1, 2)),
+    **dict.fromkeys(["b", "image_b", "model_b", "right", "second", "2", "image_2"], (2, 1)),
+    **dict.fromkeys(["tie", "tie_bothbad", "equal", "same", "both", "neither", "draw"], (1, 1)),
 }
 _GROUP_COLUMNS = ("group", "case", "question", "task")
-_RESPONDENT_COLUMNS = ("rater", "name", "your_name", "email", "email_address", "username")
+_RESPONDENT_COLUMNS = (
+    "rater",
+    "name",
+    "your_name",
+    "what_is_your_name",
+    "email",
+    "email_address",
+    "username",
+)
 _ENDINGS = "|".join(suffix[1:] for suffix in sorted(SUFFIXES, key=len, reverse=True))
 _FILE_NAME = rf"\.(?:{_ENDINGS})\b"
 _ORDINAL = re.compile(r"(?:rank\s*#?|#)\s*(\d+)|(\d+)\s*(?:st|nd|rd|th)\b.*", re.IGNORECASE)
@@ -86,9 +94,11 @@ def _read_choices(
 def _read_winner(cell: object, images: Sequence[object]) -> Sequence[int | None]:
     if not (text := as_text(cell)):
         return None, None
-    named = [side for side, image in zip("ab", images, strict=True) if str(image).strip() == text]
-    if not (places := _RANKS.get(named[0] if named else plain_name(text))):
-        raise PairError(f"the winner {text!r:.40} is not A, B or tie")
+    paths = (f"/{str(image).strip()}".replace("\\", "/") for image in images)
+    ending = f"/{text}".replace("\\", "/")
+    named = [side for side, path in zip("ab", paths, strict=True) if path.endswith(ending)]
+    if not (places := _RANKS.get(named[0] if len(named) == 1 else plain_name(text))):
+        raise PairError(f"the winner {text!r:.40} is not A, B, tie or the name of one image")
     return places
 
 
@@ -132,7 +142,8 @@ def _read_form(table: InputTable, layout: ReadOptions) -> ParsedSource | None:
 
     def split(row: Fields) -> list[tuple[Fields, Rank | None]]:
         sides, group = [], object()
-        rater = next(filter(None, (as_text(row.get(name)) for name in raters)), None)
+        names = filter(None, (as_text(row.get(name)) for name in raters))
+        rater = next((name for name in names if plain_name(name) != "anonymous"), None)
         for name, image in images.items():
             fields: Fields = {"generated": image, "ratings": [{"rater": rater}]}
             try:
@@ -148,4 +159,5 @@ def _read_form(table: InputTable, layout: ReadOptions) -> ParsedSource | None:
         return sides
 
     note = "" if layout.ranks else "Its numbers are read as scores. If they are ranks, add --ranks."
+    note += "" if raters else " No column names the rater. To give one, add --column rater=NAME."
     return ParsedSource("a form", chain([first], rows), split=split, note=note)

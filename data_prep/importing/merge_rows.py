@@ -5,6 +5,7 @@ from itertools import count
 
 from sics.errors import PairError
 from sics.io.spreadsheets import plain_name
+from sics.preferences import preferences_of, set_preferences
 from sics.records import Pair
 from sics.subjects import subject_key
 
@@ -17,6 +18,8 @@ class RowMerger:
     def __init__(self) -> None:
         self.pairs: dict[str, Pair] = {}
         self._spellings: dict[str, str] = {}
+        self._origins: dict[tuple[str, str], str] = {}
+        """The row of each rating that was added to an earlier row's pair."""
         self._ids: dict[Hashable, str] = {}
 
     def add(self, row: Pair, name: str, rater: str | None) -> None:
@@ -36,13 +39,16 @@ class RowMerger:
             key = plain_name(rating.rater) or rating.rater
             rating.rater = self._spellings.setdefault(key, rating.rater)
             if rating.rater in raters:
+                origin = self._origins.get((row.id, rating.rater), pair.origin)
                 raise PairError(
-                    f"{rating.rater!r} has already rated {row.id!r}, from {pair.origin}. Keep one."
+                    f"{rating.rater!r} has already rated {row.id!r}, from {origin}. Keep one."
                 )
             raters.add(rating.rater)
         if pair is not row:
             _merge(pair, row)
         self.pairs[row.id] = pair
+        for rating in row.ratings if pair is not row else ():
+            self._origins[row.id, rating.rater] = row.origin
         self._ids.setdefault(_images_and_marks(pair), pair.id)
 
     @property
@@ -72,6 +78,9 @@ def _merge(pair: Pair, row: Pair) -> None:
             )
     for name, value in values.items():
         setattr(pair, name, getattr(pair, name) or value)
+    added = [new for new in preferences_of(row) if new not in preferences_of(pair)]
+    set_preferences(pair, [*preferences_of(pair), *added])
+    set_preferences(row, [])
     for name, value in row.others.items():
         # A value that differs between a pair's rows, such as a date, is stored with the rating.
         if pair.others.setdefault(name, value) != value:

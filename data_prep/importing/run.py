@@ -13,7 +13,7 @@ from sics.io.files import check_outputs, staged
 from sics.io.spreadsheets import Fields, as_text, is_blank, plain_name
 from sics.output_folders import read_references
 from sics.pairs import pair_files, write_pairs
-from sics.preferences import preferences_of
+from sics.preferences import preferences_of, set_preferences
 from sics.records import Pair, Rating
 from sics.rubric import Rubric
 
@@ -187,15 +187,19 @@ def _leave_out(
     pair: Pair, rank: Rank | None, meaning: RatingOptions, summary: ImportSummary
 ) -> None:
     for name, value in meaning.without:
+        preferences = preferences_of(pair)
         remaining = [r for r in pair.ratings if not _has(r, name, value)]
         if (
             _has(pair, name, value)
             or (rank and _has(rank.details, name, value))
-            or (pair.ratings and not remaining)
+            or (pair.ratings and not (remaining or preferences))
         ):
             raise LeftOutError(f"{name}={value}")
         summary.ratings_left_out[f"{name}={value}"] += len(pair.ratings) - len(remaining)
         pair.ratings = remaining
+        kept = [entry for entry in preferences if not _has(entry.model_dump(), name, value)]
+        summary.ratings_left_out[f"{name}={value}"] += len(preferences) - len(kept)
+        set_preferences(pair, kept)
 
 
 def _has(record: Pair | Rating | Fields, name: str, value: str) -> bool:

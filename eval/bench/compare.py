@@ -79,6 +79,8 @@ def compare_outputs(
         notes.append(
             f"Left out {count_text}. All are in {LEFT_OUT_FILE}. The first: {path}: {cause}"
         )
+    if len(entries) == 1:
+        notes.append("The images count as one model. If their names tell several, add --pattern.")
     suite = comparison_suite(loaded)
     run = BenchmarkRun(suite, cases, group_cases(suite, cases), entries, out, notes=notes)
     board = run.run(as_specs(judges), MetricModels(), cache, **options)
@@ -111,7 +113,7 @@ def _read_photos(references: Path, folders: Sequence[Path]) -> dict[str, list[Pa
     numbered = all(_NUMBERED_PHOTO.fullmatch(plain_name(name)) for name in photos)
     flat = all(path.parent == references.resolve() for paths in photos.values() for path in paths)
     named = (path.name in photos for folder in folders for path in folder.glob("**/"))
-    if len(photos) > 1 and numbered and flat and not any(named):
+    if references.is_dir() and numbered and flat and not any(named):
         log.info(f"The photos in {references} have only numbers, so they count as one subject.")
         return {references.resolve().name: [path for paths in photos.values() for path in paths]}
     return photos

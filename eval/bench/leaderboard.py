@@ -52,7 +52,7 @@ class ModelResult(Standing):
 
 
 class HeadToHead(BaseModel):
-    """Two models on the ranking metric. The first has the higher mean."""
+    """Two models on the ranking metric, on the cases that both have. The first ranks higher."""
 
     first: str
     second: str
@@ -179,26 +179,15 @@ def _rank(
     order = sorted(values, key=lambda name: -values[name])
     ranks, comparisons = dict.fromkeys(order, 1), []
     for ahead, behind in combinations(order, 2):
-        paired = Resampled(suite, [per_image[ahead], per_image[behind]])
-        first, second = (means[str(metric)] for means in paired.means)
-        lead = paired.interval(first - second)
-        fewest = min(per_image[name].scored_subjects for name in (ahead, behind))
-        is_clear = bool(fewest >= SUBJECTS_TO_TELL_APART and lead and lead[0] > _ROUNDING)
-        part = next((m for m in [metric, *suite.ranked_by] if m in per_image[ahead].values), None)
-        rate, cases = per_image[ahead].win_rate(per_image[behind], part) if part else (None, 0)
-        comparisons.append(
-            HeadToHead(
-                first=ahead,
-                second=behind,
-                difference=values[ahead] - values[behind],
-                difference_ci=lead,
-                is_clear=is_clear,
-                win_rate=rate,
-                win_metric=part,
-                cases=cases,
-            )
-        )
-        if is_clear:
+        both = [per_image[ahead], per_image[behind]]
+        lead = _compare(suite, str(metric), ahead, behind, both)
+        # The ranks use every image. A paired difference uses only the cases that both have.
+        if shared := _common_cases(both, 1 + max(model.case.max() for model in both)):
+            paired = [model.of_cases(shared).by_case() for model in both]
+            comparisons.append(_compare(suite, str(metric), ahead, behind, paired))
+        else:
+            comparisons.append(lead)
+        if lead.is_clear and lead.difference > 0:
             ranks[behind] += 1
         else:
             models[ahead].tied_with.append(behind)
@@ -206,6 +195,27 @@ def _rank(
     for name, rank in ranks.items():
         models[name].rank = rank
     return [*order, *(name for name in models if name not in values)], comparisons
+
+
+def _compare(
+    suite: Suite, metric: str, first: str, second: str, both: Sequence[PerImageMetrics]
+) -> HeadToHead:
+    paired = Resampled(suite, both)
+    figures = paired.means[0][metric] - paired.means[1][metric]
+    bounds = paired.interval(figures, suite.metrics[metric].top)
+    enough = min(model.scored_subjects for model in both) >= SUBJECTS_TO_TELL_APART
+    part = next((name for name in [metric, *suite.ranked_by] if name in both[0].values), None)
+    rate, cases = both[0].win_rate(both[1], part) if part else (None, 0)
+    return HeadToHead(
+        first=first,
+        second=second,
+        difference=figures[0],
+        difference_ci=bounds,
+        is_clear=bool(enough and bounds and (bounds[0] > _ROUNDING or bounds[1] < -_ROUNDING)),
+        win_rate=rate,
+        win_metric=part,
+        cases=cases,
+    )
 
 
 def _common_cases(per_image: Sequence[PerImageMetrics], cases: int) -> list[int] | None:

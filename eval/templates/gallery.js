@@ -55,24 +55,28 @@ function imageCard(item) {
   return make("article", "", opener(item, both), ...details(item));
 }
 
-function caseSection(name) {
-  const members = byCase.get(name), [first] = members;
-  // Each model's worst images come first, so that every model is shown if there are many.
+// The models take turns, with their worst images first, so that all are shown if there are many.
+function sideBySide(name) {
+  const members = byCase.get(name);
   const turns = new Map(), turn = new Map();
   for (const item of members.toSorted(by(item => valueIn(item.scores), 1))) {
     turn.set(item, turns.get(item.model) ?? 0);
     turns.set(item.model, turn.get(item) + 1);
   }
-  const shown = members.toSorted((a, b) => turn.get(a) - turn.get(b) || inOrder(a.model, b.model));
+  return members.toSorted((a, b) => turn.get(a) - turn.get(b) || inOrder(a.model, b.model));
+}
+
+function caseSection(name) {
+  const members = sideBySide(name), [first] = members;
   const cards = [
     ...first.references.map(image =>
       make("figure", "", opener(first, picture(image, "Reference")), "Reference", pathOf(image))),
-    ...shown.slice(0, PER_CASE).map(item =>
+    ...members.slice(0, PER_CASE).map(item =>
       make("article", "", opener(item, picture(item.image, "Generated")), ...details(item))),
   ];
   const more = members.length > PER_CASE && `${PER_CASE} of ${members.length} images are shown.`;
   const title = [name, first.prompt].filter(Boolean).join(" · ");
-  return make("section", "", make("h2", "", title), make("div", "cards", ...cards), more);
+  return make("section", "", make("h2", "", title), make("div", "cards case", ...cards), more);
 }
 
 function enlarge(item) {
@@ -88,7 +92,9 @@ function enlarge(item) {
 }
 
 function step(by) {
-  const item = found[found.indexOf(enlarged) + by];
+  if (!by) return;
+  const order = filters.view.value === "cases" ? entries.flatMap(sideBySide) : found;
+  const item = order[order.indexOf(enlarged) + by];
   if (item) enlarge(item);
 }
 
@@ -136,7 +142,7 @@ for (const field of ["model", "subject"]) {
   const values = [...new Set(items.map(item => item[field]))].filter(Boolean).sort(inOrder);
   for (const value of values) filters[field].add(new Option(value, value));
 }
-for (const [name, scale] of scales) filters.score.add(new Option(`${name} (${scale})`, name));
+for (const [name] of scales) filters.score.add(new Option(name, name));
 $("filters").oninput = search;
 $("filters").onsubmit = event => event.preventDefault();
 for (const [id, change] of [["previous", -1], ["next", 1]]) {
@@ -145,7 +151,7 @@ for (const [id, change] of [["previous", -1], ["next", 1]]) {
 $("close").onclick = () => $("viewer").close();
 $("before").onclick = () => step(-1);
 $("after").onclick = () => step(1);
-$("viewer").onkeydown = event => step({ ArrowLeft: -1, ArrowRight: 1 }[event.key] ?? NaN);
+$("viewer").onkeydown = event => step({ ArrowLeft: -1, ArrowRight: 1 }[event.key]);
 
 const link = new URLSearchParams(location.hash.slice(1));
 if (link.has("model")) filters.model.value = link.get("model");

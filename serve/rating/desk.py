@@ -39,6 +39,9 @@ class RatingDesk:
         self, questions: Sequence[RatingQuestion], store: AnswerStore, rubric: Rubric
     ) -> None:
         self.questions = {question.token: question for question in questions}
+        self._earlier = {question.token: set(store.answers(question)) for question in questions}
+        """Who had answered in the input file. A new round asks the others again."""
+        store.resume()
         self._store, self._rubric, self._lock = store, rubric, threading.Lock()
         self._answers = {question.token: store.answers(question) for question in questions}
         self._leases: dict[str, tuple[str, float]] = {}
@@ -75,7 +78,7 @@ class RatingDesk:
         for answers in self._answers.values():
             for rater in answers:
                 counts[self._names[rater]] += 1
-        answered = sum(map(bool, self._answers.values()))
+        answered = sum(map(self._is_answered, self._answers))
         by_rater = ", ".join(f"{name} {count}" for name, count in sorted(counts.items()))
         lines = [f"Answered: {answered} of {len(self.questions)}. By rater: {by_rater or 'none'}."]
         shared = [list(answers.values()) for answers in self._answers.values() if len(answers) > 1]
@@ -92,6 +95,9 @@ class RatingDesk:
             *lines,
             "The agreement is unknown, because no two raters have a question in common.",
         ]
+
+    def _is_answered(self, token: str) -> bool:
+        return not self._answers[token].keys() <= self._earlier[token]
 
     def _save(self, question: RatingQuestion, rater: str, answer: Answer | None) -> None:
         self._store.save(question, rater, answer)
@@ -120,7 +126,7 @@ class RatingDesk:
         remaining = [
             token
             for token, question in self.questions.items()
-            if token not in own and (question.is_shared or not self._answers[token])
+            if token not in own and (question.is_shared or not self._is_answered(token))
         ]
         view = {"done": len(own), "left": len(remaining)}
         last = {"last": max(times, key=times.__getitem__, default=None)}

@@ -25,6 +25,10 @@ class AnswerStore:
         self._pairs, self._path = {pair.id: pair for pair in pairs}, path
         self._lines: dict[str, str] = {}
         self._rivals: dict[str, set[str]] = {}
+
+    def resume(self) -> None:
+        """Read the answers that the file already has."""
+        path = self._path
         for saved in read_pairs(path) if path.exists() and path.stat().st_size else ():
             pair = self._pairs.get(saved.id)
             if not pair or _files(pair) != _files(saved):

@@ -25,8 +25,9 @@ from sics.scoring.disagreements import explain_worst
 from sics.scoring.run import score_pairs, scores_path, write_scores
 from sics.vlm.model_spec import resolve_model
 
-_OUTPUTS = ("sample", "data", "judge", "scores", "tables", "alignment.json", "report.html")
-_REPORT_FILES = ("alignment.json", "report.html", "tables/agreement.md")
+_PAGES = ("alignment.json", "report.html", "gallery.html")
+_OUTPUTS = ("sample", "data", "judge", "scores", "tables", *_PAGES)
+_REPORT_FILES = (*_PAGES, "tables/agreement.md")
 
 BASELINE = "dinov2"
 

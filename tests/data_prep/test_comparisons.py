@@ -63,7 +63,7 @@ def test_rank_1_is_the_best_among_the_images_of_one_reference(imported):
 
 def test_a_form_has_a_column_per_image_with_scores_or_ranks(imported):
     form = (
-        "Timestamp,Name,How alike? [cat_1.png],How alike? [cat_2.png],dog_1.png\n"
+        "Our survey\nTimestamp,Name,How alike? [cat_1.png],How alike? [cat_2.png],dog_1.png\n"
         "2026/01/02,Ana,1 - Very low,2,3\n2026/01/02,Bo,2,,1\n"
     )
     pairs = imported(form, "--references=refs")
@@ -125,3 +125,20 @@ def test_a_users_own_field_named_preferences_still_opens_and_a_bad_one_is_named(
         write_rows(own, [first | {"preferences": [entry]}, second, other])
         with pytest.raises(ValueError, match=f"own.jsonl:1: .*{cause}"):
             read_pairs(own)
+
+
+def test_files_of_preferences_are_merged_and_a_rater_can_be_left_out(tmp_path):
+    rows = as_preferences(pair_rows(tmp_path, subjects=1, each=2))
+    for rater in "abc":
+        rows[0]["preferences"][0]["rater"] = rater
+        write_rows(tmp_path / f"{rater}.jsonl", rows)
+    words = ["a.jsonl", "b.jsonl", "c.jsonl", "--without=rater=b", "--out=out.jsonl"]
+    assert sics("data", "import", *words, cwd=tmp_path).returncode == 0
+    assert [vote[0] for vote in votes(read_pairs(tmp_path / "out.jsonl"))] == ["a", "c"]
+
+
+def test_anonymous_rows_are_different_people_and_a_repeat_names_its_own_line(imported):
+    header = "Email,cat_1.png,cat_2.png\n"
+    pairs = imported(header + "anonymous,1,2\n" * 2)
+    assert [rating.rater for rating in pairs[0].ratings] == ["rater1", "rater2"]
+    assert "from in.csv:3." in imported(header + "a,1,2\nb,1,2\nb,3,4\n", status=2)

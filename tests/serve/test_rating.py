@@ -11,12 +11,14 @@ import pytest
 from PIL import PngImagePlugin
 from playwright.sync_api import expect
 
-from sics import read_pairs
+from sics import load_rubric, read_pairs
 from sics.images.loading import load_image
 from sics.judge_folder import kind_of
 from sics.preferences import choices_in
 from sics.runtime.processes import free_port
+from sics.serve.rating.desk import RaterRequest, RatingDesk
 from sics.serve.rating.questions import plan_questions
+from sics.serve.rating.store import AnswerStore
 from tests.helpers import (
     SICS,
     blends,
@@ -172,3 +174,10 @@ def test_no_other_file_is_overwritten(out, cause, tmp_path):
     write_rows(tmp_path / "pairs.jsonl", rows[:3]), write_rows(tmp_path / "other.jsonl", rows)
     result = sics("rate", "pairs.jsonl", f"--out={out}", cwd=tmp_path)
     assert result.returncode == 2 and cause in result.stderr
+
+
+def test_a_second_round_asks_only_the_people_who_have_not_rated(tmp_path):
+    pairs = read_pairs(write_rows(tmp_path / "pairs.jsonl", pair_rows(tmp_path)))
+    store = AnswerStore(pairs, tmp_path / "rated.jsonl")
+    desk = RatingDesk(plan_questions(pairs, False, 0, 0), store, load_rubric())
+    assert [desk.resume(RaterRequest(rater=name))["left"] for name in "Ab"] == [0, 15]

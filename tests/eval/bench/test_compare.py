@@ -133,3 +133,11 @@ def test_checkpoints_are_scored_together_so_a_reference_is_loaded_once(compare, 
     )
     references = [pair.references[0].tobytes() for pair in judge.inputs[:32]]
     assert len(list(groupby(references))) == len(SUBJECTS)
+
+
+def test_the_paired_difference_leaves_out_the_images_that_one_model_lacks(compare, tmp_path):
+    for n in range(6):
+        mark(tmp_path / f"more/{n}.png", 4 if n < 3 else 0, n)
+        mark(tmp_path / f"fewer/{min(n, 2)}.png", 4, n)
+    (lead,) = compare("refs/dog", "more", "fewer")["comparisons"]
+    assert (lead["first"], lead["cases"], lead["difference"]) == ("fewer", 3, pytest.approx(0))
