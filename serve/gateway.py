@@ -194,7 +194,8 @@ class Gateway:
         pairs = [pair for row in outputs if isinstance(row, dict) for pair in row.values()]
         held = {id(image): image for pair in pairs for image in pair.images}
         loaded = _LoadedPairs(model, outputs, body.explain, bool(several))
-        return loaded, count_pixels(list(held.values())) + len(body.prompt or "")
+        pixels = max(map(count_pixels, [list(held.values()), *pairs]))
+        return loaded, pixels + len(body.prompt or "")
 
     def _prepare_chat_body(self, content: bytes) -> tuple[bytes, int]:
         body = read_json(content)

@@ -15,7 +15,6 @@ from sics.errors import PairError
 from sics.images.loading import data_url
 from sics.references import Reference, as_reference, load_reference
 from sics.vlm.families import family_of
-from sics.vlm.subject_crop import load_cropper
 
 from .config import GatewayConfig
 
@@ -35,6 +34,8 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 class RequestImageLoader:
     def __init__(self, offer: GatewayConfig) -> None:
+        from sics.vlm.subject_crop import load_cropper  # `sics --help` imports this module
+
         self._limits = offer.terms
         self._family = family_of(offer.base_folder) if offer.base_folder else None
         self._max_pixels = offer.models[0].prompting.max_pixels

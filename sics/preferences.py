@@ -25,7 +25,7 @@ class Preference(ExtensibleRecord):
     result: Annotated[Literal["win", "loss", "tie"], BeforeValidator(lower_case)]
 
 
-class Choice(NamedTuple):
+class PairChoice(NamedTuple):
     """A preference with both its pairs, in the order of their ids."""
 
     first: Pair
@@ -57,28 +57,28 @@ def set_preferences(pair: Pair, preferences: Sequence[Preference]) -> None:
         del pair.others[FIELD]
 
 
-def choices_in(pairs: Sequence[Pair]) -> list[Choice]:
+def choices_in(pairs: Sequence[Pair]) -> list[PairChoice]:
     """The preferences whose two pairs are both in `pairs`."""
     by_id, choices = {pair.id: pair for pair in pairs}, []
     for pair in pairs:
         for preference in preferences_of(pair):
             if other := by_id.get(preference.against):
                 share = SHARES[preference.result]
-                ordered = Choice(pair, other, preference, share)
-                turned = Choice(other, pair, preference, 1 - share)
+                ordered = PairChoice(pair, other, preference, share)
+                turned = PairChoice(other, pair, preference, 1 - share)
                 choices.append(ordered if pair.id < other.id else turned)
     return choices
 
 
-def by_comparison(choices: Sequence[Choice]) -> list[list[Choice]]:
+def by_comparison(choices: Sequence[PairChoice]) -> list[list[PairChoice]]:
     """The choices of all raters, for each two pairs that were compared."""
-    groups: dict[tuple[str, str], list[Choice]] = {}
+    groups: dict[tuple[str, str], list[PairChoice]] = {}
     for choice in choices:
         groups.setdefault(choice.key, []).append(choice)
     return list(groups.values())
 
 
-def raters_agreement(choices: Sequence[Choice]) -> tuple[float | None, int]:
+def raters_agreement(choices: Sequence[PairChoice]) -> tuple[float | None, int]:
     """How often two raters prefer the same image, and the number of such tests. Not for ties."""
     agreeing = total = 0
     for votes in by_comparison([choice for choice in choices if choice.share != SHARES["tie"]]):

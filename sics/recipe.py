@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
@@ -18,6 +18,7 @@ CPU_RECIPE = "smolvlm-cpu"
 # These settings do not affect what a judge learns.
 _IO_SETTINGS = {"data", "output_dir", "save_steps", "report_to"}
 _SPEED_SETTINGS = {"batch_size", "activation_checkpointing", "flash_attention"}
+_REVISED = {CPU_RECIPE: ("epochs", "lite_pairs", "lora_whitening", "subject_crop")}
 _PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 
 
@@ -79,6 +80,16 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     subject_crop: bool = False
     int8_encoder: bool = False
 
+    _revised: tuple[str, ...] = ()
+    """The settings that have a new built-in value since the first release, and were not given."""
+
+    def as_started(self, recorded: Mapping[str, Any]) -> Self:
+        """The recipe to resume with, if the first release's built-in recipe started the run."""
+        if "subject_crop" in recorded:
+            return self
+        old = complete_settings({"model": self.model, **recorded})
+        return self.model_copy(update={key: old[key] for key in self._revised})
+
     def settings(self) -> dict[str, Any]:
         """The settings that affect the judge. The others may change when a run is resumed."""
         return self.model_dump(mode="json", exclude=_IO_SETTINGS | _SPEED_SETTINGS)
@@ -102,7 +113,9 @@ def load_recipe(name: str | Path, changes: Mapping[str, Any] | None = None) -> R
     Example:
         >>> recipe = sics.load_recipe("smolvlm-cpu", {"data": "data", "output_dir": "judge"})
     """
-    return read_config(name, Recipe, changes or {})
+    recipe = read_config(name, Recipe, changes := changes or {})
+    recipe._revised = tuple(key for key in _REVISED.get(str(name), ()) if key not in changes)
+    return recipe
 
 
 def parse_changes(words: Iterable[str]) -> dict[str, str | None]:

@@ -20,7 +20,7 @@ from sics.judge_folder import (
     checkpoints_of,
     read_judge_info,
 )
-from sics.recipe import complete_settings
+from sics.recipe import Recipe, complete_settings
 
 from .job import TrainingJob
 
@@ -98,6 +98,15 @@ class CheckpointManager:
 class ResumePoint:
     finished: bool = False
     checkpoint: Training | None = None
+
+
+def recipe_to_resume(recipe: Recipe, overwrite: bool) -> Recipe:
+    """A run keeps its settings if an upgrade has changed its built-in recipe."""
+    if (out := recipe.output_dir) and not overwrite:
+        with suppress(InputError):  # `find_resume_point` reports it
+            if info := read_judge_info(CheckpointManager(out).last() or out):
+                return recipe.as_started(info.settings)
+    return recipe
 
 
 def find_resume_point(job: TrainingJob, overwrite: bool) -> ResumePoint:

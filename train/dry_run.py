@@ -18,7 +18,7 @@ from sics.vlm.loading import load_inputs
 from sics.vlm.model_spec import ModelSpec, resolve_base
 from sics.vlm.processing import InputBuilder
 
-from .checkpoint import ResumePoint, find_resume_point
+from .checkpoint import ResumePoint, find_resume_point, recipe_to_resume
 from .data.collator import check_lengths, image_tokens, tokenize
 from .data.dataset import TrainExample, TrainingData
 from .data.feature_cache import VisionFeatureCache
@@ -39,7 +39,7 @@ _GIB = 2**30
 def describe_run(
     recipe: Recipe, layout: LaunchConfig, command: str, overwrite: bool = False
 ) -> str:
-    deepspeed = read_deepspeed(layout.deepspeed)
+    recipe, deepspeed = recipe_to_resume(recipe, overwrite), read_deepspeed(layout.deepspeed)
     micro_batch_size(recipe, layout.total)
     data = _made_up_data()
     if recipe.data:

@@ -14,7 +14,13 @@ from sics.judge_folder import ADAPTER_FILE, JUDGE_FILE, Training
 from sics.recipe import Recipe
 from sics.runtime.logs import log
 
-from .checkpoint import CheckpointManager, chosen_step, find_resume_point, out_of_patience
+from .checkpoint import (
+    CheckpointManager,
+    chosen_step,
+    find_resume_point,
+    out_of_patience,
+    recipe_to_resume,
+)
 from .job import TrainingJob
 from .metrics import open_metrics
 from .model_card import describe_judge, write_vlm_card
@@ -38,7 +44,7 @@ def train_judge(recipe: Recipe, *, overwrite: bool = False, deepspeed: str | Non
         >>> recipe = sics.load_recipe("smolvlm-cpu", {"data": "data", "output_dir": "judge"})
         >>> judge = sics.load_judge(sics.train_judge(recipe))
     """
-    job = prepare_job(recipe, deepspeed)
+    job = prepare_job(recipe_to_resume(recipe, overwrite), deepspeed)
     ranks, checkpoints = job.ranks, CheckpointManager(job.out)
     with reporting_full_disk(job.out), checkpoints.locked() if ranks.is_main else nullcontext():
         ranks.wait()

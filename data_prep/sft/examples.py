@@ -12,7 +12,7 @@ import numpy as np
 from sics.chat.prompts import Reply, assistant, build_messages, check_references
 from sics.errors import attempt
 from sics.pairs import off_scale, relative, scale_of
-from sics.preferences import Choice, labelled
+from sics.preferences import PairChoice, labelled
 from sics.records import Pair, Rating
 from sics.rubric import Rubric
 from sics.statistics import nearest_whole
@@ -86,7 +86,7 @@ def example_row(pair: Pair, rubric: Rubric, folder: Path, soft: bool = False) ->
     return row
 
 
-def preference_row(votes: Sequence[Choice], rubric: Rubric, folder: Path) -> dict[str, Any]:
+def preference_row(votes: Sequence[PairChoice], rubric: Rubric, folder: Path) -> dict[str, Any]:
     """One comparison as a line of an examples file. It has no reply to learn."""
     first, second = votes[0].first, votes[0].second
     return {

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from sics.preferences import Choice, choices_in
+from sics.preferences import PairChoice, choices_in
 from sics.scoring.disagreements import rating_gaps
 from sics.statistics import preference_hits
 
@@ -65,7 +65,7 @@ def gallery_items(
     return list(items.values()), scales | ({_RATERS: scale} if rated.pairs else {})
 
 
-def _misses(choices: list[Choice], scores: Mapping[str, float]) -> dict[str, float]:
+def _misses(choices: list[PairChoice], scores: Mapping[str, float]) -> dict[str, float]:
     misses: dict[str, float] = defaultdict(float)
     for choice in choices:
         first, second = choice.key

@@ -14,7 +14,7 @@ from sics.lite.v2.explanation import describe, draw_differences
 from sics.lite.v2.features import SubjectFeatures, unit
 from sics.lite.v2.head import RESPECT_OF_MEASURE, LiteParameters
 from sics.lite.v2.matching import MEASURE_NAMES
-from sics.train.lite.head_fit import HeadData, fit_head
+from sics.train.lite.head_fit import HeadData, PreferenceData, fit_head
 from tests.helpers import picture, served
 from tests.serve.calls import call, pair_body
 
@@ -71,7 +71,8 @@ def test_the_fit_learns_that_the_worst_aspect_decides():
     measures = levels[:, :1] * (RESPECT_OF_MEASURE == "details") * 1.0
     measures += levels[:, 1:] * (RESPECT_OF_MEASURE == "damage")
     above = levels.min(1)[:, None] > np.arange(5)
-    head = fit_head(HeadData(measures, above * 1.0, np.ones((400, 5)), np.zeros(400, bool)))
+    none = PreferenceData(np.empty((0, 2), int), np.empty(0))
+    head = fit_head(HeadData(measures, above * 1.0, np.ones((400, 5)), np.zeros(400, bool)), none)
     assert score(measures, head) == approx(levels.min(1), abs=0.5)
 
 

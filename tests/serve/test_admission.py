@@ -115,11 +115,11 @@ async def test_large_bodies_are_parsed_one_at_a_time_while_others_are_answered(m
 
 @pytest.mark.parametrize("path", EIGHT_IMAGES)
 async def test_requests_wait_for_the_budget_of_pixels(path, monkeypatch):
-    # 6.4 megapixels: two of these requests, or any number of small ones.
-    monkeypatch.setattr(admission, "_PIXELS_PER_QUEUE_SLOT", 50_000)
-    loaded, load = [], gateway_module.RequestImageLoader.load
+    # 10 megapixels. With room for the largest request, that admits two of these, or many small.
+    monkeypatch.setattr(admission, "_PIXELS_PER_QUEUE_SLOT", 80_000)
+    loaded, load = [], gateway_module.RequestImageLoader.decode_all
     monkeypatch.setattr(
-        gateway_module.RequestImageLoader, "load", lambda *a: loaded.append(1) or load(*a)
+        gateway_module.RequestImageLoader, "decode_all", lambda *a: loaded.append(1) or load(*a)
     )
     app, scheduler = gateway()
     scheduler.holding = True
@@ -207,8 +207,8 @@ async def test_a_form_that_cannot_be_used_gets_its_cause():
     app, file = gateway()[0], saved(picture(1))
     pair = [("reference", file), ("generated", file)]
     for body, cause in [
-        (form(*pair * 9), "Too many files"),
-        (form(*pair, ("generated", file)), "generated: send it only once"),
+        (form(*pair * 17), "Too many files"),
+        (form(*pair, *[("prompt", b"a dog")] * 2), "prompt: send it only once"),
         (form(*pair, ("explain", bytes(MIB))), "over 1,000,000 characters"),
         (b"not a form", "the form cannot be read"),
     ]:

@@ -60,7 +60,13 @@ def test_the_dry_run_counts_the_tokens_of_a_model_without_its_weights(qwen, data
 
 
 def test_the_dry_run_names_the_whitening_and_a_lone_process(qwen):
-    plan = facts(describe_run(load_recipe("smolvlm-cpu", {"model": str(qwen)}), LaunchConfig(), ""))
+    plan = facts(
+        describe_run(
+            load_recipe("smolvlm-cpu", {"model": str(qwen), "lora_whitening": 64}),
+            LaunchConfig(),
+            "",
+        )
+    )
     assert plan["Trainable parameters"].endswith("with 64 components of their inputs whitened")
     assert plan["Global batch"].startswith("4 = 1 process ×")
 
