@@ -173,7 +173,7 @@ def _by_names(
 ) -> OutputFile:
     subject, folders, stem = matcher(path, outer), path.parent.parts, _plain_stem(path)
     # `cat_on_the_beach` and `cat_lora` belong to the subject. `cat_lora_step500` is also a model.
-    free = [i for i, name in enumerate(folders) if f"_{plain_name(subject)}_" not in _padded(name)]
+    free = [i for i, name in enumerate(folders) if _padded(subject) not in _padded(name)]
     stepped = {i for i, name in enumerate(folders) if i in levels and (i in free or step_of(name))}
     of_model = sorted(stepped.union(free[:1] if split else ()))
     names = [_without(folders[i], subject) for i in of_model]

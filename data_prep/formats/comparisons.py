@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from sics.errors import InputError, PairError
 from sics.images.folders import SUFFIXES
@@ -148,7 +148,7 @@ def _read_form(table: InputTable, layout: ReadOptions) -> ParsedSource | None:
             fields: Fields = {"generated": image, "ratings": [{"rater": rater}]}
             try:
                 if matcher:
-                    fields["subject"] = matcher(Path(PurePosixPath(image.replace("\\", "/"))))
+                    fields["subject"] = matcher(Path(image.replace("\\", "/")))
                 if layout.ranks or _ORDINAL.fullmatch(as_text(row.get(name)) or ""):
                     sides.append((fields, _rank(fields, group, _read_rank(row.get(name)))))
                 else:

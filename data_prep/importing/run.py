@@ -113,9 +113,9 @@ def _read_sources(
     photos = read_references(Path(layout.references)) if layout.references else {}
     references = {plain_name(subject): paths[:1] for subject, paths in photos.items()}
 
-    def add_row(path: Path, parsed: ParsedSource, origin: str, row: Fields) -> bool:
+    def add_row(path: Path, folder: Path, parsed: ParsedSource, origin: str, row: Fields) -> bool:
         """Returns whether the row has a label."""
-        folder, ready = Path(layout.images or (path if path.is_dir() else path.parent)), []
+        ready = []
         for fields, rank in parsed.split(row) if parsed.split else [(parsed.convert(row), None)]:
             ratings = read_ratings(fields, parsed, meaning, summary.note)
             pair = _make_pair(fields, folder, images, ratings)
@@ -135,12 +135,13 @@ def _read_sources(
     for path in sources:
         parsed = open_source(str(path), layout, sources)
         summary.note(f"Read {path} as {parsed.format}. {parsed.note or ''}".strip())
+        folder = Path(layout.images or (path if path.is_dir() else path.parent))
         for origin, row in parsed.rows:
             summary.read += 1
             try:
                 if isinstance(row, PairError):
                     raise row
-                summary.unscored += not add_row(path, parsed, origin, row)
+                summary.unscored += not add_row(path, folder, parsed, origin, row)
             except LeftOutError as reason:
                 summary.left_out[str(reason)] += 1
             except PairError as error:

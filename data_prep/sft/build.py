@@ -79,21 +79,22 @@ def build_dataset(
     fingerprints = Fingerprints()
     files = _read_all(inputs, loaded_rubric, fingerprints, skip_unrated, seed)
     _make_ids_unique(files[: len(sources)])
-    rated = [pair for file in files[: len(sources)] for pair in labelled(file)]
-    test_pairs = [pair for file in files[len(sources) :] for pair in labelled(file)]
+    with_labels = list(map(labelled, files))
+    rated = [pair for file in with_labels[: len(sources)] for pair in file]
+    test_pairs = [pair for file in with_labels[len(sources) :] for pair in file]
     if choices_in(rated) and not loaded_rubric.digits:
         raise InputError(f"preferences need one-digit scores, which {loaded_rubric.name} lacks.")
     if several := [pair.id for pair in rated if has_several_subjects(pair)]:
         log.warning("To train on a pair with several subjects, give each its own row and rating.")
         rated = [pair for pair in rated if not has_several_subjects(pair)]
     name_subjects([*test_pairs, *rated], fingerprints)
-    _warn_of_namesakes(files, fingerprints)
+    _warn_of_namesakes(with_labels, fingerprints)
     shares = {"validation_share": validation_share, "test_share": test_share}
     try:
         split = split_pairs(rated, fingerprints, test=test_pairs, seed=seed, **shares)
     except InputError as error:
         raise InputError(f"{', '.join(map(str, sources))}: {error}") from error
-    used = {id(pair) for file in files for pair in labelled(file)}
+    used = {id(pair) for file in with_labels for pair in file}
     if unrated := [pair.id for file in files for pair in file if id(pair) not in used]:
         split.dropped["no rating"] = unrated
     if several:
@@ -124,7 +125,7 @@ def _warn_of_namesakes(files: Sequence[Sequence[Pair]], fingerprints: Fingerprin
     """Two sources may each have their own `dog1`."""
     references: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
     for number, file in enumerate(files):
-        for pair in labelled(file):
+        for pair in file:
             references[str(pair.subject)][number].add(fingerprints[pair.images[0]])
     shared = {name: list(sets.values()) for name, sets in references.items() if len(sets) > 1}
     if names := sorted(name for name, sets in shared.items() if not set.intersection(*sets)):

@@ -64,6 +64,11 @@ class Agreement(PreferenceAccuracy, Estimates):
     """The versioned names of the built-in judges that gave the scores."""
 
 
+def outcome_of(lead: Interval) -> Literal["ahead", "behind", "inside the noise"]:
+    low, high = lead
+    return "ahead" if low > 0 else "behind" if high < 0 else "inside the noise"
+
+
 class Comparison(BaseModel):
     first: str
     second: str
@@ -139,8 +144,7 @@ class Estimator:
         if bootstrap.subjects < SUBJECTS_TO_TELL_APART or not result.difference_ci:
             result.note = f"it takes {SUBJECTS_TO_TELL_APART} subjects to tell two judges apart"
         else:
-            low, high = result.difference_ci
-            result.outcome = "ahead" if low > 0 else "behind" if high < 0 else "inside the noise"
+            result.outcome = outcome_of(result.difference_ci)
         return result
 
     def _share_most_pairs(self, first: JudgeScores, second: JudgeScores) -> bool:

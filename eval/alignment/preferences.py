@@ -12,7 +12,7 @@ from sics.statistics import Values, preference_hits
 from sics.subjects import subject_of
 
 from ..bootstrap import SUBJECTS_TO_TELL_APART, Bootstrap, Interval, codes
-from .agreement import PreferenceAccuracy
+from .agreement import PreferenceAccuracy, outcome_of
 from .breakdown import group_pairs
 
 
@@ -97,8 +97,7 @@ class PreferenceTest:
         mean, interval, count, subjects = self._mean(hits[first] - hits[second])
         outcome = "cannot be told"
         if interval and subjects >= SUBJECTS_TO_TELL_APART:
-            low, high = interval
-            outcome = "ahead" if low > 0 else "behind" if high < 0 else "inside the noise"
+            outcome = outcome_of(interval)
         figures = {"n": count, "difference": mean, "difference_ci": interval, "outcome": outcome}
         return PreferenceComparison.model_validate({"first": first, "second": second, **figures})
 

@@ -14,7 +14,7 @@ from sics.io.spreadsheets import plain_name
 from sics.output_folders import OutputFile, read_outputs, read_references
 from sics.reports.tables import Table
 from sics.rubric import Rubric, load_rubric
-from sics.runtime.logs import counted, log
+from sics.runtime.logs import counted, log, printable
 
 from ..judge_arguments import JudgeArgument, as_specs
 from .cases import group_cases
@@ -91,11 +91,6 @@ def compare_outputs(
     return board
 
 
-def _printable(value: object) -> str:
-    """A file's name may contain bytes that are not UTF-8."""
-    return str(value).encode(errors="backslashreplace").decode()
-
-
 def comparison_suite(rubric: Rubric) -> Suite:
     score = dsh.metrics(rubric.scale)["sp"]
     assert isinstance(score, VerdictMetric)
@@ -130,9 +125,7 @@ def _find_models(
     for name, folder in folders.items():
         found = read_outputs(folder, photos, pattern, split=len(folders) == 1, skip=skip)
         problems = {"unmatched": found.unmatched, "ambiguous": found.ambiguous}
-        rows = [
-            (_printable(p), k, why) for k, files in problems.items() for p, why in files.items()
-        ]
+        rows = [(printable(p), k, why) for k, files in problems.items() for p, why in files.items()]
         if not found.files:
             raise InputError(
                 *(f"{path}: {cause}" for path, _, cause in rows),
@@ -144,7 +137,7 @@ def _find_models(
         for file in found.files:
             prefix = name if len(folders) > 1 or not (several and file.model) else ""
             model = "/".join(filter(None, [prefix, file.model if several else ""]))
-            models[_printable(model)].append(file)
+            models[printable(model)].append(file)
     return models, left_out
 
 
@@ -172,7 +165,7 @@ def _as_cases(
         own = tuple(photos[subject])
         case_id = name if plain_name(subject) in plain_name(name) else f"{subject}/{name}"
         asks = dsh.asks(rubric, own[: min(max_references, MAX_REFERENCES)])
-        cases.append(Case(_printable(case_id.strip("/")), _printable(subject), own, None, asks))
+        cases.append(Case(printable(case_id.strip("/")), printable(subject), own, None, asks))
     note = (
         "The models' file names differ, so each image is compared with all others of its subject."
     )

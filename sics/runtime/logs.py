@@ -40,3 +40,8 @@ def tracked(
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def printable(value: object) -> str:
+    """The value as text that can be saved. A file's name may contain bytes that are not UTF-8."""
+    return str(value).encode(errors="backslashreplace").decode()

@@ -14,7 +14,7 @@ from sics.judges.named_subjects import join_subjects, split_by_subject
 from sics.pairs import stream_pairs
 from sics.records import Pair, Score, Verdict
 from sics.references import Reference
-from sics.runtime.logs import log, progress
+from sics.runtime.logs import log, printable, progress
 from sics.scoring.cache import VerdictCache
 
 NO_SCORE = "no score"
@@ -134,8 +134,7 @@ class ScoringRun:
 
     def _record(self, question: int, outcome: Outcome) -> None:
         if isinstance(outcome, PairError):
-            # A file's name may contain bytes that are not UTF-8.
-            outcome = PairError(str(outcome).encode(errors="backslashreplace").decode())
+            outcome = PairError(printable(outcome))
         index, name = self._questions[question]
         verdicts = self._unfinished.setdefault(index, {})
         verdicts[name] = self._judge.verdict(outcome)
