@@ -4,13 +4,8 @@ docs/python-api.md lists the public API.
 """
 
 import os
-import sys
 from pkgutil import resolve_name
 from typing import Any
-
-from sics._moved import MovedFinder, moved_attribute
-
-sys.meta_path.insert(0, MovedFinder())
 
 from sics.errors import InputError, PairError, SicsError
 from sics.judges.base import Judge, JudgeInput
@@ -52,7 +47,7 @@ __all__ += ["Reference"]
 def __getattr__(name: str) -> Any:
     if name in _STAGE_MODULES:
         return resolve_name(f"{_STAGE_MODULES[name]}:{name}")
-    return moved_attribute(__name__, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
