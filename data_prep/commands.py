@@ -21,7 +21,7 @@ from .importing.ratings import RatingOptions
 from .importing.run import import_pairs
 from .labelling.commands import label, select
 from .labelling.label_studio import CONFIG_FILE, IMAGES_FOLDER, TASKS_FILE, write_tasks
-from .options import PairsArgument, PairsOut, ReferencesOption, Repeated
+from .options import NamesakesOption, PairsArgument, PairsOut, ReferencesOption, Repeated
 from .sft.build import DEFAULT_VALIDATION_SHARE, build_dataset
 from .synthetic.toy_shapes import DEFAULT_SUBJECTS, draw_sample
 
@@ -46,6 +46,9 @@ def import_(
         str | None, typer.Option(metavar="LOW-HIGH", help="The scale of the scores in the files.")
     ] = None,
     source: Annotated[Source | None, typer.Option(help="The default kind of rater.")] = None,
+    model_raters: Annotated[
+        str, typer.Option(metavar="A,B", help="The raters that are models.")
+    ] = "",
     images: Annotated[
         Path | None, typer.Option(exists=True, file_okay=False, help="Base folder of image paths.")
     ] = None,
@@ -62,13 +65,17 @@ def import_(
     rubric: options.RubricOption = None,
     pattern: options.PatternOption = None,
     ranks: Annotated[bool, typer.Option("--ranks", help="A form's numbers are ranks.")] = False,
+    namesakes: NamesakesOption = None,
 ) -> None:
     """Turn tables, other tools' files or folders of images into a pairs file."""
     columns = {plain_name(field): name for field, name in settings(column, "--column")}
     read_options = ReadOptions(columns, listed(raters), sheet, images, references, pattern, ranks)
     limits = None if scale is None else as_scale(scale)
-    meaning = RatingOptions(load_rubric(rubric), limits, source, settings(without, "--without"))
-    summary = import_pairs(sources, out, read_options, meaning, skip_refused=skip_refused)
+    left_out_by = settings(without, "--without")
+    meaning = RatingOptions(load_rubric(rubric), limits, source, left_out_by, listed(model_raters))
+    summary = import_pairs(
+        sources, out, read_options, meaning, skip_refused=skip_refused, namesakes=namesakes
+    )
     for note in summary.notes:
         log.info(note)
     for problem in summary.refused:
@@ -168,6 +175,7 @@ def build(
     sharegpt: Annotated[
         bool, typer.Option("--sharegpt", help="Also write ShareGPT, for other trainers.")
     ] = False,
+    namesakes: NamesakesOption = None,
 ) -> None:
     """Turn rated pairs into chat examples, split by subject."""
     info = build_dataset(
@@ -182,6 +190,7 @@ def build(
         soft_targets=soft_targets,
         balance=balance,
         sharegpt=sharegpt,
+        namesakes=namesakes,
     )
     for name, split in info.splits.items():
         counts = [counted(split.pairs, "pair"), counted(len(split.subjects), "subject")]

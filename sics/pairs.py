@@ -9,9 +9,10 @@ from typing import Any
 from sics.errors import InputError, refuse
 from sics.io.files import write_lines
 from sics.io.jsonl import in_line_order, read_rows, stream_rows, to_lines
+from sics.io.spreadsheets import plain_name
 from sics.photo_lists import is_photo_list, pair_photos, read_photo_list
 from sics.preferences import bad_preferences
-from sics.records import Pair, Rating
+from sics.records import Pair, Rating, ground_truth
 from sics.references import as_reference, files_of
 from sics.rubric import Rubric
 
@@ -116,6 +117,17 @@ def pair_files(pair: Pair) -> list[Path]:
 def is_drawn(pair: Pair) -> bool:
     """Whether the pair comes from the toy sample."""
     return pair.generator == DRAWN_GENERATOR
+
+
+def dimension_scores(pair: Pair) -> dict[str, list[float]]:
+    """The scores that count for each dimension, by its plain name."""
+    given: dict[str, list[Rating]] = {}
+    for rating in pair.ratings:
+        for name, score in (rating.dimensions or {}).items():
+            given.setdefault(plain_name(name), []).append(
+                rating.model_copy(update={"score": score})
+            )
+    return {name: [r.score for r in ground_truth(ratings)] for name, ratings in given.items()}
 
 
 def scale_of(rating: Rating, rubric: Rubric) -> tuple[float, float]:

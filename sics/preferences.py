@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, ValidationError
 
 from sics.errors import describe
-from sics.records import ExtensibleRecord, Name, Pair, Source, lower_case
+from sics.records import ExtensibleRecord, Name, Pair, Source, ground_truth, lower_case
 
 FIELD = "preferences"
 SHARES = {"win": 1.0, "tie": 0.5, "loss": 0.0}
@@ -37,6 +37,10 @@ class PairChoice(NamedTuple):
     @property
     def key(self) -> tuple[str, str]:
         return self.first.id, self.second.id
+
+    @property
+    def source(self) -> Source:
+        return self.preference.source
 
 
 def _entries(pair: Pair) -> list[Any]:
@@ -71,11 +75,11 @@ def choices_in(pairs: Sequence[Pair]) -> list[PairChoice]:
 
 
 def by_comparison(choices: Sequence[PairChoice]) -> list[list[PairChoice]]:
-    """The choices of all raters, for each two pairs that were compared."""
+    """The choices that count, for each two pairs that were compared."""
     groups: dict[tuple[str, str], list[PairChoice]] = {}
     for choice in choices:
         groups.setdefault(choice.key, []).append(choice)
-    return list(groups.values())
+    return list(map(ground_truth, groups.values()))
 
 
 def raters_agreement(choices: Sequence[PairChoice]) -> tuple[float | None, int]:

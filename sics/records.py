@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Protocol, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -21,6 +21,22 @@ from sics.references import Reference, as_reference
 
 Source = Literal["human", "model", "constructed"]
 Message = dict[str, Any]
+SELECTED_FOR = "selected_for"
+"""The field that marks a pair as picked because judges doubt it. Such pairs are no fair test."""
+
+
+class _HasSource(Protocol):
+    @property
+    def source(self) -> Source: ...
+
+
+Label = TypeVar("Label", bound=_HasSource)
+
+
+def ground_truth(labels: Iterable[Label]) -> list[Label]:
+    """The ratings or preferences that count: people's alone if there are any, and otherwise all."""
+    labels = list(labels)
+    return [label for label in labels if label.source == "human"] or labels
 
 
 def _blank_to_none(value: object) -> object:
@@ -217,7 +233,8 @@ class Pair(Row, ExtensibleRecord):
 
     @property
     def mean_rating(self) -> float:
-        return fmean(rating.score for rating in self.ratings)
+        """The mean of people's ratings, or of all ratings if no person has rated the pair."""
+        return fmean(rating.score for rating in ground_truth(self.ratings))
 
 
 def _read_reference(item: Any) -> Reference:

@@ -25,7 +25,8 @@ def test_a_test_subject_is_not_trained_on_under_its_other_spelling(tmp_path):
 def test_an_import_and_a_report_count_one_subject(tmp_path):
     lines = [f"{i},{name},{rater},{i}" for i in range(4) for rater, name in enumerate(SPELLINGS)]
     (tmp_path / "a.csv").write_text("\n".join(["id,subject,rater,score", *lines]))
-    pairs = sics.import_pairs([tmp_path / "a.csv"], tmp_path / "p.jsonl").pairs
+    meaning = sics.RatingOptions(scale=(0, 5))
+    pairs = sics.import_pairs([tmp_path / "a.csv"], tmp_path / "p.jsonl", meaning=meaning).pairs
     pairs[0].subject = SPELLINGS[1]
     sics.write_pairs(tmp_path / "p.jsonl", pairs)
     sics.align(tmp_path / "p.jsonl", tmp_path / "out", as_judges=["0"])

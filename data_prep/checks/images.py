@@ -2,47 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from sics.errors import PairError, attempt
-from sics.images.duplicates import SIDE, Thumbnails, group_copies, thumbnail
-from sics.images.fingerprints import FINGERPRINT_PIXELS, fingerprint
-from sics.images.loading import load_image
-from sics.records import Pair
-from sics.runtime.logs import tracked
-from sics.runtime.threads import prefetch_map
+from sics.images.duplicates import ImageIndex
+from sics.records import Pair, ground_truth
 from sics.subjects import similar_name_key, subject_of
 
 from .findings import Finding
 
-_DECODED_AHEAD = 8
 
-
-class ImageIndex:
+class PairImages:
     """Each image of the pairs, decoded once."""
 
-    def __init__(self, pairs: Iterable[Pair]) -> None:
+    def __init__(self, pairs: Sequence[Pair]) -> None:
         self.users: dict[Path, list[Pair]] = defaultdict(list)
         for pair in pairs:
             for image in dict.fromkeys(pair.images):
                 self.users[image].append(pair)
-        self.errors: dict[Path, str] = {}
-        self.exact: dict[Path, str] = {}
-        positions: dict[str, int] = {}
-        thumbnails = np.empty((len(self.users), SIDE, SIDE, 3), np.uint8)
-        decoded = prefetch_map(partial(attempt, _decode), self.users, _DECODED_AHEAD)
-        paths = tracked(self.users, "Checking images", "image")
-        for path, result in zip(paths, decoded, strict=True):
-            if isinstance(result, PairError):
-                self.errors[path] = str(result)
-            else:
-                self.exact[path], small_image = result
-                thumbnails[positions.setdefault(self.exact[path], len(positions))] = small_image
-        groups = group_copies(thumbnails[: len(positions)]).tolist()
-        self.near = {path: groups[positions[content]] for path, content in self.exact.items()}
+        self.exact = ImageIndex()
+        self.exact.check(pairs)
+        self.errors, self.near = self.exact.errors, self.exact.pictures()
 
     def group_of(self, path: Path) -> int | Path:
         """The number that an image shares with its copies. A mask stands for itself."""
@@ -52,13 +31,8 @@ class ImageIndex:
         return "exact" if len({self.exact[path] for path in paths}) == 1 else "near"
 
 
-def _decode(path: Path) -> tuple[str, Thumbnails]:
-    image = load_image(path, FINGERPRINT_PIXELS)
-    return fingerprint(image), thumbnail(image)
-
-
 def check_images(pairs: Sequence[Pair], test: Sequence[Pair]) -> Iterator[Finding]:
-    index = ImageIndex([*pairs, *test])
+    index = PairImages([*pairs, *test])
     for path, error in index.errors.items():
         yield Finding("unreadable image", error, index.users[path])
     yield from _leaks(pairs, test, index)
@@ -67,7 +41,7 @@ def check_images(pairs: Sequence[Pair], test: Sequence[Pair]) -> Iterator[Findin
     yield from _duplicates(readable, index)
 
 
-def _leaks(pairs: Sequence[Pair], test: Sequence[Pair], index: ImageIndex) -> Iterator[Finding]:
+def _leaks(pairs: Sequence[Pair], test: Sequence[Pair], index: PairImages) -> Iterator[Finding]:
     subjects = {similar_name_key(pair.subject) for pair in test if pair.subject}
     pairs_by_subject: dict[str, list[Pair]] = defaultdict(list)
     for pair in pairs:
@@ -94,7 +68,7 @@ def _groups(pairs: Iterable[Pair], key: Callable[[Pair], Hashable]) -> Iterator[
     return (group for group in groups.values() if len(group) > 1)
 
 
-def _subjects_with_two_names(pairs: Sequence[Pair], index: ImageIndex) -> Iterator[Finding]:
+def _subjects_with_two_names(pairs: Sequence[Pair], index: PairImages) -> Iterator[Finding]:
     named, reported = [pair for pair in pairs if pair.subject and pair.reference], set()
     reasons: dict[str, Callable[[Pair], Hashable]] = {
         "share a reference": lambda pair: str(pair.reference_items(index.group_of)),
@@ -110,12 +84,12 @@ def _subjects_with_two_names(pairs: Sequence[Pair], index: ImageIndex) -> Iterat
                 yield Finding("subject with two names", text, firsts, [p.images[0] for p in firsts])
 
 
-def _duplicates(pairs: Sequence[Pair], index: ImageIndex) -> Iterator[Finding]:
+def _duplicates(pairs: Sequence[Pair], index: PairImages) -> Iterator[Finding]:
     def images_and_marks(pair: Pair) -> Hashable:
         return str(pair.reference_items(index.group_of)), index.near[pair.images[-1]]
 
     for group in _groups(pairs, images_and_marks):
-        scores = sorted({rating.score for pair in group for rating in pair.ratings})
+        scores = sorted({rating.score for pair in group for rating in ground_truth(pair.ratings)})
         text = f"{len(group)} pairs show the same images"
         text += f", scored {scores[0]:g} to {scores[-1]:g}" if len(scores) > 1 else ""
         yield Finding("duplicate pair", text, group, [i for pair in group for i in pair.images])

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from sics.pairs import scale_of
-from sics.records import Pair, Rating
+from sics.records import Pair, Rating, ground_truth
 from sics.rubric import Rubric
 from sics.statistics import nearest_whole, rescale
 
@@ -59,7 +59,7 @@ def _skew(pairs: Sequence[Pair], rubric: Rubric) -> Iterator[Finding]:
 
 def _reachable_levels(pairs: Sequence[Pair], rubric: Rubric) -> list[int]:
     """Whole scores that were mapped from a coarser scale never round to some of the levels."""
-    originals = [rating.original for pair in pairs for rating in pair.ratings]
+    originals = [rating.original for pair in pairs for rating in ground_truth(pair.ratings)]
     scales = {raw.scale if raw and raw.score.is_integer() else rubric.scale for raw in originals}
     levels: set[float] = set()
     for scale in scales:
@@ -84,11 +84,14 @@ def _drifting_raters(pairs: Sequence[Pair], rubric: Rubric) -> Iterator[Finding]
     limit, excluded = _DRIFT * (rubric.scale[1] - rubric.scale[0]), set()
     while True:
         shared: dict[str, list[tuple[float, float, Pair]]] = defaultdict(list)
+        panels: dict[str, set[str]] = defaultdict(set)
         for pair in pairs:
             scores = {r.rater: r.score for r in pair.ratings if r.rater not in excluded}
-            for rater in scores if len(scores) > 1 else ():
-                others = fmean(score for name, score in scores.items() if name != rater)
-                shared[rater].append((scores[rater], others, pair))
+            truth = [r.rater for r in ground_truth(pair.ratings) if r.rater in scores]
+            for rater, score in scores.items():
+                if panel := [name for name in truth if name != rater]:
+                    shared[rater].append((score, fmean(scores[name] for name in panel), pair))
+                    panels[rater].update(panel)
         faults = [
             (fmean(abs(score - others) for score, others, _ in rows), rater, fault)
             for rater, rows in shared.items()
@@ -99,7 +102,7 @@ def _drifting_raters(pairs: Sequence[Pair], rubric: Rubric) -> Iterator[Finding]
         _, rater, fault = max(faults)
         excluded.add(rater)
         # With only two raters, either could be the one who drifts.
-        others_name = min(shared.keys() - {rater}) if len(shared) == 2 else "the others"
+        others_name = min(panels[rater]) if len(panels[rater]) == 1 else "the others"
         worst = max(shared[rater], key=lambda row: abs(row[0] - row[1]))[2]
         yield Finding("rater", f"against {others_name}, {rater} {fault}", [worst], worst.images)
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from sics.io.spreadsheets import plain_name
 from sics.judges.base import Judge
+from sics.pairs import dimension_scores
 from sics.records import Pair, Score
 from sics.scoring.run import NO_SCORE, UNASKED, ScoringRequest
 
@@ -27,10 +27,7 @@ class PassedImage:
 
 def characteristic_scores(pair: Pair) -> dict[str, float]:
     """The raters' mean for each characteristic."""
-    scores = defaultdict(list)
-    for rating in pair.ratings:
-        for name, score in (rating.dimensions or {}).items():
-            scores[plain_name(name)].append(score)
+    scores = dimension_scores(pair)
     return {name: fmean(scores[name]) for name in CHARACTERISTICS if name in scores}
 
 

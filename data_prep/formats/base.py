@@ -61,6 +61,8 @@ class ParsedSource:
     note: str | None = None
     split: Callable[[Fields], list[tuple[Fields, Rank | None]]] | None = None
     """Replaces `convert` where a row has several pairs, or a rank."""
+    shows_rubric: bool = False
+    """Whether the raters are known to have used the rubric's own scale."""
 
 
 class LeftOutError(Exception):

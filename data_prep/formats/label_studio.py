@@ -49,9 +49,11 @@ def is_export(table: InputTable) -> bool:
 def read(place: object, table: InputTable, layout: ReadOptions) -> ParsedSource:
     """Return one row per annotation."""
     rows: list[tuple[str, Fields | PairError]] = []
+    is_ours = False
     for origin, task in table.rows:
         try:
             flat = [task] if isinstance(task, PairError) else [*map(_with_task, _annotations(task))]
+            is_ours |= isinstance(task, dict) and PAIR_KEY in (task.get("data") or task)
         except (AttributeError, LookupError, TypeError, ValueError):
             flat = [PairError("not a task as Label Studio exports it")]
         rows += [(origin, row) for row in flat]
@@ -70,7 +72,7 @@ def read(place: object, table: InputTable, layout: ReadOptions) -> ParsedSource:
             fields["ratings"] = [rating | given for rating in fields["ratings"]]
         return fields
 
-    return ParsedSource("Label Studio", rows, convert, source="human")
+    return ParsedSource("Label Studio", rows, convert, source="human", shows_rubric=is_ours)
 
 
 def _annotations(task: Fields) -> Iterator[Fields]:

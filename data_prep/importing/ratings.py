@@ -1,6 +1,7 @@
 """Converts a row's ratings to the rubric's scale, and gives each its source."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -17,7 +18,12 @@ from sics.statistics import Scale, rescale
 from ..formats.base import ParsedSource
 from .merge_rows import UNNAMED
 
-SCALE_ASSUMED = "Took the scores to be on the rubric's scale."
+# A match decides nothing. It only makes the import ask who the rater is.
+_MODEL_NAME = re.compile(
+    r"(?<!share)gpt|claude|sonnet|gemini|gemma|qwen|llama|llava|internvl|mistral|pixtral|deepseek"
+    r"|(?<![a-z])(?:model|teacher|judge|m?llm|(?:smol)?vlm|ai|auto|clip|dino(?:v\d)?|grok|glm|kimi"
+    r"|opus|haiku|o\d|phi_?\d)(?![a-z])"
+)
 
 Note = Callable[[str], None]
 """A callback that receives each assumption."""
@@ -32,6 +38,7 @@ class RatingOptions:
         scale: The lowest and highest score in the files. Scores are mapped to the rubric's scale.
         source: `human`, `model` or `constructed`, for rows that do not say who rated.
         without: `(field, value)` tuples. Pairs and ratings that match one are left out.
+        model_raters: The raters that are models, in a file that also has people.
 
     Returns:
         Options to pass to `import_pairs` as `meaning`.
@@ -45,31 +52,59 @@ class RatingOptions:
     scale: tuple[float, float] | None = None
     source: Source | None = None
     without: Sequence[tuple[str, str]] = ()
+    model_raters: Sequence[str] = ()
 
     @cached_property
     def loaded_rubric(self) -> Rubric:
         return self.rubric if isinstance(self.rubric, Rubric) else load_rubric(self.rubric)
 
 
+@dataclass
+class Assumptions:
+    """What one file leaves unsaid. `problems` lists what its rows do not settle either."""
+
+    path: Path
+    note: Note
+    score_column: str = ""
+    scores: set[float] = field(default_factory=set)
+    """Those that were taken to be on the rubric's scale."""
+    people: set[str] = field(default_factory=set)
+    """The raters that were taken to be people. An unnamed one goes by its file and column."""
+
+    def problems(self, rubric: Rubric) -> Iterator[str]:
+        low, high = rubric.scale
+        if self.scores and (min(self.scores) >= low + 1 or max(self.scores) <= high - 1):
+            yield (
+                f"{self.path}: the scores run from {min(self.scores):g} to {max(self.scores):g}, "
+                "which does not show their scale. Add --scale LOW-HIGH with the lowest and "
+                f"highest score that a rater could give, such as --scale {low}-{high}."
+            )
+        if names := sorted(name for name in self.people if _MODEL_NAME.search(plain_name(name))):
+            yield (
+                f"{self.path}: {', '.join(names):.200} may name a model. Add --source model or "
+                "--source human, or name the models among the raters with --model-raters A,B."
+            )
+
+
 def read_ratings(
-    fields: Fields, reading: ParsedSource, meaning: RatingOptions, note: Note
+    fields: Fields, reading: ParsedSource, meaning: RatingOptions, assumed: Assumptions
 ) -> list[Fields]:
     if not isinstance(entries := fields.get("ratings") or [], list):
         raise PairError('ratings: give a list, such as [4, 5] or [{"rater": "a", "score": 4}]')
     entries = [rating if isinstance(rating, dict) else {"score": rating} for rating in entries]
     ratings = []
     for rating in ({plain_name(k): v for k, v in r.items() if not is_blank(v)} for r in entries):
-        if scored := _read_scores(rating, meaning.scale or reading.scale, meaning, note):
+        if scored := _read_scores(rating, meaning.scale or reading.scale, meaning, assumed):
             rating |= scored
             rating["explanation"] = as_text(rating.get("explanation"))
             rating["rater"] = as_text(rating.get("rater")) or UNNAMED
-            rating["source"] = read_source(rating, meaning.source or reading.source, note)
+            rating["source"] = read_source(rating, meaning, assumed, reading.source)
             ratings.append(rating)
     return ratings
 
 
 def _read_scores(
-    rating: Fields, file_scale: Scale | None, meaning: RatingOptions, note: Note
+    rating: Fields, file_scale: Scale | None, meaning: RatingOptions, assumed: Assumptions
 ) -> Fields:
     """The rating's fields that depend on the scale. Empty if it has no score."""
     rubric, name = meaning.loaded_rubric, as_text(rating.get("rubric"))
@@ -81,7 +116,7 @@ def _read_scores(
             return {}
         dimensions = _split_dimensions(given, given)[1]
         _check_within(scale := _read_scale(own), dimensions | {"": score})
-        note(f"Ratings that name the rubric {name} stay on its scale.")
+        assumed.note(f"Ratings that name the rubric {name} stay on its scale.")
         return {"score": score, "scale": scale}
     others, dimensions = _split_dimensions(given, rubric.dimensions)
     if score is None and not dimensions:
@@ -91,12 +126,12 @@ def _read_scores(
     score = fmean(dimensions.values()) if score is None else score
     low, high = scale = _read_scale(stated or file_scale or rubric.scale)
     _check_within(scale, dimensions | {"": score})
-    if not (stated or file_scale):
-        note(SCALE_ASSUMED)
+    if not (stated or file_scale or name == rubric.name):
+        assumed.scores.update([score, *dimensions.values()])
     fields: Fields = {"score": score, "scale": rubric.scale if name == rubric.name else None}
     if scale != rubric.scale:
         bottom, top = rubric.scale
-        note(f"Mapped {low:g} to {high:g} onto {bottom} to {top}, and kept the originals.")
+        assumed.note(f"Mapped {low:g} to {high:g} onto {bottom} to {top}, and kept the originals.")
 
         def mapped(value: float) -> float:
             return round(rescale(value, scale, rubric.scale), 9)
@@ -141,10 +176,16 @@ def _check_within(scale: Scale, scores: dict[str, float]) -> None:
             )
 
 
-def read_source(rating: Fields, default: Source | None, note: Note) -> str:
-    if not (rating.get("source") or default):
-        note("Assumed that the raters are people. For models: --source model.")
-    if (source := plain_name(str(rating.get("source") or default or "human"))) in get_args(Source):
+def read_source(
+    rating: Fields, meaning: RatingOptions, assumed: Assumptions, by_format: Source | None = None
+) -> str:
+    rater = as_text(rating.get("rater")) or UNNAMED
+    is_model = plain_name(rater) in map(plain_name, meaning.model_raters)
+    if not (given := "model" if is_model else rating.get("source") or meaning.source or by_format):
+        assumed.note("Assumed that the raters are people. For models: --source model.")
+        unnamed = [assumed.path.name, assumed.score_column]
+        assumed.people.update(unnamed if rater == UNNAMED else [rater])
+    if (source := plain_name(str(given or "human"))) in get_args(Source):
         return source
     raise PairError(
         f"the source {rating['source']!r:.40} is not human, model or constructed. "

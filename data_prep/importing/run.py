@@ -8,7 +8,8 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
-from sics.errors import InputError, PairError, describe
+from sics.errors import InputError, PairError, describe, refuse
+from sics.images.duplicates import ImageIndex
 from sics.io.files import check_outputs, staged
 from sics.io.spreadsheets import Fields, as_text, is_blank, plain_name
 from sics.output_folders import read_references
@@ -20,10 +21,11 @@ from sics.rubric import Rubric
 from ..formats import image_folders
 from ..formats.base import LeftOutError, ParsedSource, Rank, ReadOptions
 from ..formats.detect import open_source
+from ..namesakes import Namesakes, settle_namesakes
 from .image_paths import ImageResolver
 from .merge_rows import UNNAMED, RowMerger
 from .rankings import Rankings
-from .ratings import SCALE_ASSUMED, RatingOptions, read_ratings, read_source
+from .ratings import Assumptions, RatingOptions, read_ratings, read_source
 
 _TEXT_FIELDS = ("id", "subject", "generator", "prompt")
 
@@ -54,6 +56,7 @@ def import_pairs(
     meaning: RatingOptions | None = None,
     *,
     skip_refused: bool = False,
+    namesakes: Namesakes | None = None,
 ) -> ImportSummary:
     """Convert tables, other tools' files, folders of images or hub datasets to a pairs file.
 
@@ -66,6 +69,7 @@ def import_pairs(
         meaning: The rubric, scale and source of the ratings.
         skip_refused: Import the valid rows and list the others. By default, a bad row raises
             `InputError` and nothing is written.
+        namesakes: As for `build_dataset`.
 
     Returns:
         The pairs, the row counts, and notes on what was assumed.
@@ -80,7 +84,7 @@ def import_pairs(
     store = out.parent.resolve() / f"{out.stem}-images"
     with staged(out.parent) as scratch:
         images = ImageResolver(scratch / store.name, store)
-        summary = _read_sources(paths, layout, meaning, images)
+        summary = _read_sources(paths, layout, meaning, images, namesakes, skip_refused)
         if summary.refused and not (skip_refused and summary.pairs):
             advice = f"Refused {len(summary.refused)} of {summary.read} rows, and wrote nothing."
             advice += " --skip-refused imports the others." if summary.pairs else ""
@@ -107,27 +111,37 @@ def pair_folders(
 
 
 def _read_sources(
-    sources: list[Path], layout: ReadOptions, meaning: RatingOptions, images: ImageResolver
+    sources: list[Path],
+    layout: ReadOptions,
+    meaning: RatingOptions,
+    images: ImageResolver,
+    namesakes: Namesakes | None,
+    skip_refused: bool,
 ) -> ImportSummary:
     summary, merger, rankings = ImportSummary(), RowMerger(), Rankings()
     photos = read_references(Path(layout.references)) if layout.references else {}
     references = {plain_name(subject): paths[:1] for subject, paths in photos.items()}
+    files: list[list[Pair]] = []
+    unsettled: list[str] = []
 
-    def add_row(path: Path, folder: Path, parsed: ParsedSource, origin: str, row: Fields) -> bool:
+    def add_row(
+        assumed: Assumptions, folder: Path, parsed: ParsedSource, origin: str, row: Fields
+    ) -> bool:
         """Returns whether the row has a label."""
-        ready = []
+        ready, path = [], assumed.path
         for fields, rank in parsed.split(row) if parsed.split else [(parsed.convert(row), None)]:
-            ratings = read_ratings(fields, parsed, meaning, summary.note)
+            ratings = read_ratings(fields, parsed, meaning, assumed)
             pair = _make_pair(fields, folder, images, ratings)
             pair.reference = pair.reference or references.get(plain_name(pair.subject), [])
             pair._origin = origin
             _leave_out(pair, rank, meaning, summary)
             if not pair.generated and "generated" in fields and pair.id not in merger.pairs:
                 raise PairError("no generated image. Add its path, or remove the row.")
-            source = rank and read_source(rank.details, meaning.source, summary.note)
+            source = rank and read_source(rank.details, meaning, assumed)
             ready.append((pair, rank, source))
         for pair, rank, source in ready:
             merger.add(pair, _default_id(pair, folder), path.stem if len(sources) > 1 else None)
+            files[-1].append(merger.pairs[pair.id])
             if rank:
                 rankings.add(merger.pairs[pair.id], rank, str(source), path)
         return any(pair.ratings or rank or preferences_of(pair) for pair, rank, _ in ready)
@@ -136,18 +150,30 @@ def _read_sources(
         parsed = open_source(str(path), layout, sources)
         summary.note(f"Read {path} as {parsed.format}. {parsed.note or ''}".strip())
         folder = Path(layout.images or (path if path.is_dir() else path.parent))
+        assumed = Assumptions(path, summary.note, layout.columns.get("score", ""))
+        is_pairs_file = False
+        files.append([])
         for origin, row in parsed.rows:
             summary.read += 1
             try:
                 if isinstance(row, PairError):
                     raise row
-                summary.unscored += not add_row(path, folder, parsed, origin, row)
+                is_pairs_file |= _is_rated_pair(row)
+                summary.unscored += not add_row(assumed, folder, parsed, origin, row)
             except LeftOutError as reason:
                 summary.left_out[str(reason)] += 1
             except PairError as error:
                 summary.refused.append(f"{origin}: {error}")
             else:
                 summary.used += 1
+        if is_pairs_file or parsed.shows_rubric:
+            assumed.scores.clear()
+        problems = assumed.problems(meaning.loaded_rubric)
+        unsettled += (f"{text} {parsed.note or ''}".strip() for text in problems)
+    if skip_refused or not summary.refused:  # a refused row may be the one that settles it
+        refuse(unsettled)
+        _check_model_raters(list(merger.pairs.values()), meaning)
+        settle_namesakes(files, namesakes, ImageIndex())
     for rule in (f"{name}={value}" for name, value in meaning.without):
         if removed := summary.ratings_left_out[rule]:
             summary.note(f"Ratings left out of the rows that were used, for {rule}: {removed}.")
@@ -156,6 +182,20 @@ def _read_sources(
     summary.pairs = list(merger.pairs.values())
     _add_notes(summary, merger, images, meaning.loaded_rubric)
     return summary
+
+
+def _is_rated_pair(row: Fields) -> bool:
+    """Whether it is a row of a pairs file, whose format says that it has the rubric's scale."""
+    ratings = row.get("ratings")
+    return isinstance(ratings, list) and any(isinstance(r, dict) and "source" in r for r in ratings)
+
+
+def _check_model_raters(pairs: Sequence[Pair], meaning: RatingOptions) -> None:
+    raters = {plain_name(rating.rater) for pair in pairs for rating in pair.ratings}
+    raters |= {plain_name(choice.rater) for pair in pairs for choice in preferences_of(pair)}
+    for name in meaning.model_raters if not meaning.without else ():
+        if plain_name(name) not in raters:
+            raise InputError(f"--model-raters: no rater is named {name!r}. Check its spelling.")
 
 
 def _make_pair(fields: Fields, folder: Path, images: ImageResolver, ratings: list[Fields]) -> Pair:
@@ -210,12 +250,6 @@ def _has(record: Pair | Rating | Fields, name: str, value: str) -> bool:
 def _add_notes(
     summary: ImportSummary, merger: RowMerger, images: ImageResolver, rubric: Rubric
 ) -> None:
-    scores = [r.score for pair in summary.pairs for r in pair.ratings if not r.original]
-    if summary.notes.pop(SCALE_ASSUMED, False) is None and scores:
-        summary.note(
-            f"The scores run from {min(scores):g} to {max(scores):g}, and are assumed to be on "
-            f"{rubric.scale[0]} to {rubric.scale[1]}. For another scale, add --scale LOW-HIGH."
-        )
     for by_name_only, how in [(False, "the ends of their paths"), (True, "their file names alone")]:
         matches = [
             f"{written} is {path}"

@@ -127,9 +127,9 @@ def select(
         Repeated, typer.Option("--max", metavar="NAME=VALUE", help="An upper limit. Repeatable.")
     ] = None,
     mode: Annotated[
-        Literal["doubtful", "random", "stratified"],
-        typer.Option(help="How --count picks. For a test set, use random or stratified."),
-    ] = "doubtful",
+        Literal["stratified", "random", "doubtful"],
+        typer.Option(help="How --count picks. Doubtful pairs are only for training."),
+    ] = "stratified",
     by: Annotated[
         Repeated, typer.Option(metavar="FIELD", help="The strata. Default: subject and generator.")
     ] = None,
@@ -151,14 +151,14 @@ def select(
     """Pick pairs for people to rate, keep those within thresholds, or pick diverse prompts."""
     from . import select as picking
 
-    if not (count or (mode == "doubtful" and (minimum or maximum or diverse))):
+    if not (count or (mode == "stratified" and (minimum or maximum or diverse))):
         raise InputError(
             "give --count N, --diverse N, or --min or --max NAME=VALUE. A --mode needs --count."
         )
     if (count and diverse) or (not diverse and (best or embedder != PROMPT_EMBEDDER)):
         raise InputError("--best and --embedder need --diverse, which cannot go with --count.")
-    if by and mode != "stratified":
-        raise InputError("--by names the strata of --mode stratified. Add that mode.")
+    if by and not (count and mode == "stratified"):
+        raise InputError("--by names the strata of a --count in --mode stratified.")
     maxima = {name: _number(value) for name, value in settings(maximum, "--max", numeric=True)}
     thresholds = {name: _number(value) for name, value in settings(minimum, "--min", numeric=True)}
     files, judges = name_files(scores or []), name_judges(judge or [], model or [])

@@ -13,7 +13,7 @@ from sics.errors import InputError
 from sics.images.fingerprints import Fingerprints, fingerprint
 from sics.io.files import check_outputs, staged
 from sics.rating_tasks import read_pairs_to_rate
-from sics.records import Pair
+from sics.records import SELECTED_FOR, Pair
 from sics.references import Reference, load_reference
 from sics.rubric import Rubric, load_rubric
 
@@ -65,7 +65,7 @@ def write_tasks(pairs: Path, out: Path, rubric: str | Path | None = None, seed: 
 
 def _without_ratings(pair: Pair) -> dict[str, object]:
     fields = {"id", "reference", "generated", "subject", "generator", "prompt", "other_subjects"}
-    return pair.model_dump(mode="json", include=fields, exclude_defaults=True)
+    return pair.model_dump(mode="json", include=fields | {SELECTED_FOR}, exclude_defaults=True)
 
 
 def _tile(paths: tuple[Path | Reference, ...]) -> Image.Image:

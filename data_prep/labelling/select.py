@@ -12,7 +12,8 @@ from scipy.stats import rankdata
 
 from sics.errors import InputError, PairError
 from sics.io.spreadsheets import as_number, plain_name
-from sics.records import Pair, Rating, Score
+from sics.pairs import dimension_scores
+from sics.records import SELECTED_FOR, Pair, Rating, Score, ground_truth
 from sics.subjects import subject_of
 
 Opinions = dict[str, dict[str, Score | Rating]]
@@ -61,7 +62,7 @@ def most_worth_rating(pairs: Sequence[Pair], opinions: Opinions, count: int) -> 
         taken[subject] += 1
         order[pair.id] = -sum(priority[pair.id].values()) / taken[subject], taken[subject]
     selected = sorted(candidates, key=lambda pair: order[pair.id])[:count]
-    return [pair.model_copy(update={"selected_for": priority[pair.id]}) for pair in selected]
+    return [pair.model_copy(update={SELECTED_FOR: priority[pair.id]}) for pair in selected]
 
 
 def at_random(pairs: Sequence[Pair], count: int, seed: int) -> list[Pair]:
@@ -174,12 +175,15 @@ def _values(pair: Pair, scores: Mapping[str, Score]) -> dict[str, list[float]]:
     values = defaultdict(list)
     rows: list[tuple[str, Rating | Score]] = [(rating.rater, rating) for rating in pair.ratings]
     for name, row in [*rows, *scores.items()]:
-        for key, value in [(name, row.score), *(row.dimensions or {}).items()]:
-            if value is not None:
-                values[plain_name(key)].append(value)
+        if row.score is not None:
+            values[plain_name(name)].append(row.score)
+    for row in scores.values():
+        for name, value in (row.dimensions or {}).items():
+            values[plain_name(name)].append(value)
     # A scores file may be on any scale, so it is not averaged with the ratings.
+    values.update(dimension_scores(pair))
     only_score = list(scores.values()) if len(scores) == 1 else []
-    overall: Sequence[Rating | Score] = pair.ratings or only_score
+    overall: Sequence[Rating | Score] = ground_truth(pair.ratings) or only_score
     if numbers := [row.score for row in overall if row.score is not None]:
         values["score"] = numbers
     for key, value in pair.others.items():

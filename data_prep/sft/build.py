@@ -1,18 +1,18 @@
 """Builds a folder of chat examples from pairs files and photo lists."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
 from sics.dataset import DatasetInfo
 from sics.errors import InputError, refuse
-from sics.images.fingerprints import Fingerprints
+from sics.images.duplicates import ImageIndex
 from sics.pairs import read_pairs
 from sics.preferences import choices_in, labelled, preferences_of, set_preferences
-from sics.records import Pair
+from sics.records import SELECTED_FOR, Pair
 from sics.runtime.logs import log
 
+from ..namesakes import Namesakes, settle_namesakes
 from .dataset_files import BuildOptions, check_folder, write_dataset
 from .examples import unusable
 from .marks import SEVERAL_SUBJECTS, bad_marks, has_several_subjects
@@ -35,6 +35,7 @@ def build_dataset(
     soft_targets: bool = False,
     balance: bool = False,
     sharegpt: bool = False,
+    namesakes: Namesakes | None = None,
 ) -> DatasetInfo:
     """Turn rated pairs into chat examples, split by subject.
 
@@ -52,6 +53,8 @@ def build_dataset(
         soft_targets: Train the score on all raters' votes, instead of their median.
         balance: Repeat training pairs that have rare scores.
         sharegpt: Also write ShareGPT files, for other trainers.
+        namesakes: Whether subjects of different files that have one name and no shared reference
+            are the `same` or `different`. By default they raise `InputError`.
 
     Returns:
         The size and subjects of each split, and the ids of the dropped pairs.
@@ -69,8 +72,8 @@ def build_dataset(
         raise InputError("give one or more pairs files or photo lists, each of them once.")
     inputs, out = [*sources, Path(test)] if test else sources, Path(out)
     check_folder(out, inputs)
-    rubrics, fingerprints = Rubrics(rubric), Fingerprints()
-    files = _read_all(inputs, rubrics, fingerprints, skip_unrated, seed)
+    rubrics, index = Rubrics(rubric), ImageIndex()
+    files = _read_all(inputs, rubrics, index, skip_unrated, seed)
     _make_ids_unique(files[: len(sources)])
     with_labels = list(map(labelled, files))
     rated = [pair for file in with_labels[: len(sources)] for pair in file]
@@ -79,13 +82,18 @@ def build_dataset(
     if several := [pair.id for pair in rated if has_several_subjects(pair)]:
         log.warning("To train on a pair with several subjects, give each its own row and rating.")
         rated = [pair for pair in rated if not has_several_subjects(pair)]
-    name_subjects([*test_pairs, *rated], fingerprints)
-    _warn_of_namesakes(with_labels, fingerprints)
+    settle_namesakes(with_labels[: len(sources)], namesakes, index, held_out=test_pairs)
+    name_subjects([*test_pairs, *rated], index)
     shares = {"validation_share": validation_share, "test_share": test_share}
     try:
-        split = split_pairs(rated, fingerprints, test=test_pairs, seed=seed, **shares)
+        split = split_pairs(rated, index.pictures(), test=test_pairs, seed=seed, **shares)
     except InputError as error:
         raise InputError(f"{', '.join(map(str, sources))}: {error}") from error
+    if split.test and all(pair.others.get(SELECTED_FOR) for pair in split.test):
+        raise InputError(
+            "the test pairs were all picked by `sics data select --mode doubtful`, so they are no "
+            "fair test. Give a random or stratified sample as --test."
+        )
     used = {id(pair) for file in with_labels for pair in file}
     if unrated := [pair.id for file in files for pair in file if id(pair) not in used]:
         split.dropped["no rating"] = unrated
@@ -97,13 +105,13 @@ def build_dataset(
 
 
 def _read_all(
-    files: list[Path], rubrics: Rubrics, fingerprints: Fingerprints, skip_unrated: bool, seed: int
+    files: list[Path], rubrics: Rubrics, index: ImageIndex, skip_unrated: bool, seed: int
 ) -> list[list[Pair]]:
     def check(pairs: list[Pair]) -> list[str]:
         used = labelled(pairs) if skip_unrated else pairs
         groups = rubrics.group(rubrics.one_per_pair(used))
         problems = [text for rubric, group in groups.items() for text in unusable(group, rubric)]
-        return [*problems, *fingerprints.check(used), *bad_marks(used)]
+        return [*problems, *index.check(used), *bad_marks(used)]
 
     pairs_per_file = []
     problems: list[str] = []
@@ -130,20 +138,6 @@ def _check_labels(pairs: Sequence[Pair], rubrics: Rubrics, soft_targets: bool) -
                 f"{first.origin}: it is compared with {second.id!r}, which has another rubric or "
                 "prompt. Remove the preference."
             )
-
-
-def _warn_of_namesakes(files: Sequence[Sequence[Pair]], fingerprints: Fingerprints) -> None:
-    """Two sources may each have their own `dog1`."""
-    references: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for number, file in enumerate(files):
-        for pair in file:
-            references[str(pair.subject)][number].add(fingerprints[pair.images[0]])
-    shared = {name: list(sets.values()) for name, sets in references.items() if len(sets) > 1}
-    if names := sorted(name for name, sets in shared.items() if not set.intersection(*sets)):
-        log.warning(
-            f"several files use these names, with different references: {', '.join(names):.300}. "
-            "Each name counts as one subject. Rename any that are different subjects."
-        )
 
 
 def _make_ids_unique(files: Sequence[Sequence[Pair]]) -> None:

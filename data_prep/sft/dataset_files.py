@@ -19,8 +19,8 @@ from sics.errors import InputError
 from sics.io.files import check_outputs, staged, write_lines
 from sics.io.jsonl import to_lines
 from sics.pairs import pair_row
-from sics.preferences import PairChoice, Preference, by_comparison, choices_in
-from sics.records import Pair, Rating
+from sics.preferences import PairChoice, by_comparison, choices_in
+from sics.records import Pair, ground_truth
 from sics.reports.tables import Cell, Table, escape_markdown
 from sics.rubric import Rubric
 
@@ -74,11 +74,11 @@ def write_dataset(split: Split, form: BuildOptions, out: Path) -> DatasetInfo:
     train = list(split.train)
     for group in rubrics.values() if form.balance else ():
         train += balanced(group, form.seed)[len(group) :]
-    labels: list[Rating | Preference] = [choice.preference for choice in choices_in(split.train)]
-    labels += [rating for pair in split.train for rating in pair.ratings]
+    sources = {vote.source for votes in by_comparison(choices_in(split.train)) for vote in votes}
+    sources |= {rating.source for pair in split.train for rating in ground_truth(pair.ratings)}
     info = DatasetInfo(
         rubric=form.rubric,
-        label_sources=sorted({label.source for label in labels}),
+        label_sources=sorted(sources),
         seed=form.seed,
         soft_targets=form.soft_targets,
         repeats=len(train) - len(split.train),
@@ -148,6 +148,7 @@ def _card(info: DatasetInfo, parts: dict[str, list[Pair]], form: BuildOptions) -
     title = f"the {escape_markdown(info.rubric.name)} rubric, scored {low} to {high}"
     yield f"# Examples for {f'{len(info.rubrics)} rubrics' if info.more_rubrics else title}\n"
     yield f"Split by subject, with seed {info.seed}. A target is the raters' median."
+    yield "Where people have rated a pair, only their ratings count."
     if info.soft_targets:
         yield "The score's digit is trained on the raters' votes."
     if comparisons := info.splits["train"].comparisons:

@@ -13,7 +13,7 @@ from sics.chat.prompts import Reply, assistant, build_messages, check_references
 from sics.errors import attempt
 from sics.pairs import off_scale, relative, scale_of
 from sics.preferences import PairChoice, labelled
-from sics.records import Message, Pair, Rating
+from sics.records import Message, Pair, Rating, ground_truth
 from sics.rubric import Rubric
 from sics.statistics import nearest_whole
 
@@ -22,6 +22,7 @@ MAX_USES = 4
 
 def target(ratings: Sequence[Rating], dimensions: Sequence[str] = ()) -> Reply:
     """The median score, with the explanation of a rater who gave it. Ties round down."""
+    ratings = ground_truth(ratings)
     median = median_low(rating.score for rating in ratings)
     explanation = next(
         (r.explanation for r in ratings if r.score == median and r.explanation), None
@@ -48,7 +49,7 @@ def soft_target(ratings: Sequence[Rating], rubric: Rubric) -> list[float]:
         np.divide(probabilities, sum(probabilities))
         if (probabilities := rating.probabilities) and len(probabilities) == len(rubric.levels)
         else (1 - np.abs(np.array(rubric.levels) - rating.score)).clip(0)
-        for rating in ratings
+        for rating in ground_truth(ratings)
     ]
     return [round(share, 6) for share in np.mean(votes, axis=0).tolist()]
 

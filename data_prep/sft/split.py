@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, product
 from pathlib import Path
@@ -13,12 +13,11 @@ from sics.errors import InputError
 from sics.io.spreadsheets import plain_name
 from sics.preferences import labelled
 from sics.records import Pair
-from sics.subjects import SubjectSpellings
-
-FingerprintMap = Mapping[Path, str]
+from sics.subjects import SubjectSpellings, similar_name_key
 
 HELD_OUT_SUBJECT = "a subject of the test file"
 HELD_OUT_IMAGE = "a held-out image"
+SECOND_NAME = "a held-out subject under another name"
 OTHER_SIDE = "an image made from a subject of another split"
 NO_RIVAL = "a comparison with a pair that was dropped"
 _CLASSMATES_TOGETHER = 3
@@ -33,7 +32,7 @@ class Split:
     """The ids of the pairs that were left out, by reason."""
 
 
-def name_subjects(pairs: Sequence[Pair], prints: FingerprintMap) -> None:
+def name_subjects(pairs: Sequence[Pair], prints: Mapping[Path, str]) -> None:
     """Name each pair that has no subject after its reference's content.
 
     A reference that another pair names takes that name. Names that differ only in case become one.
@@ -52,17 +51,23 @@ def name_subjects(pairs: Sequence[Pair], prints: FingerprintMap) -> None:
 
 def split_pairs(
     pairs: Sequence[Pair],
-    prints: FingerprintMap,
+    pictures: Mapping[Path, Hashable],
     *,
     validation_share: float,
     test_share: float,
     test: Sequence[Pair] = (),
     seed: int,
 ) -> Split:
-    """Hold out whole subjects: about the given shares of the pairs, or the subjects of `test`."""
+    """Hold out whole subjects: about the given shares of the pairs, or the subjects of `test`.
+
+    `pictures` has the same value for images that are copies of each other.
+    """
     had_label = {id(pair) for pair in [*labelled(pairs), *labelled(test)]}
-    test_subjects = {pair.subject for pair in test}
-    unseen = [test_subjects.isdisjoint([pair.subject, *pair.other_subjects]) for pair in pairs]
+    test_subjects = {similar_name_key(str(pair.subject)) for pair in test}
+    unseen = [
+        test_subjects.isdisjoint(map(similar_name_key, [str(pair.subject), *pair.other_subjects]))
+        for pair in pairs
+    ]
     dropped = {HELD_OUT_SUBJECT: [p.id for p, new in zip(pairs, unseen, strict=True) if not new]}
     pairs = list(compress(pairs, unseen))
     shares = {"test": test_share, "validation": validation_share}
@@ -78,13 +83,23 @@ def split_pairs(
         else:
             dropped[OTHER_SIDE].append(pair.id)
 
-    dropped[HELD_OUT_IMAGE] = []
-    held_out: set[str] = set()
+    def references(pair: Pair) -> str:
+        return str(pair.reference_items(lambda path: pictures.get(path, path)))
+
+    dropped |= {HELD_OUT_IMAGE: [], SECOND_NAME: []}
+    held_out: set[Hashable] = set()
     for name, part in parts.items():
-        leaks = [not held_out.isdisjoint(prints[image] for image in pair.images) for pair in part]
-        parts[name] = [pair for pair, leak in zip(part, leaks, strict=True) if not leak]
-        dropped[HELD_OUT_IMAGE] += [pair.id for pair, leak in zip(part, leaks, strict=True) if leak]
-        held_out |= {prints[image] for pair in parts[name] for image in pair.images}
+        aliases = {pair.subject for pair in part if pair.reference and references(pair) in held_out}
+        parts[name] = []
+        for pair in part:
+            if not held_out.isdisjoint(pictures[image] for image in pair.images):
+                dropped[HELD_OUT_IMAGE].append(pair.id)
+            elif not aliases.isdisjoint([pair.subject, *pair.other_subjects]):
+                dropped[SECOND_NAME].append(pair.id)
+            else:
+                parts[name].append(pair)
+        held_out |= {pictures[image] for pair in parts[name] for image in pair.images}
+        held_out |= set(map(references, parts[name]))
     # A pair that has only preferences needs the pair that it was compared with.
     alone = had_label - {id(pair) for part in parts.values() for pair in labelled(part)}
     dropped[NO_RIVAL] = [pair.id for part in parts.values() for pair in part if id(pair) in alone]

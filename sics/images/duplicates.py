@@ -1,9 +1,13 @@
 """Finds resized, recompressed or mirrored copies of images, without comparing all pairs."""
 
+from pathlib import Path
+
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from scipy import fft, sparse
+
+from sics.images.fingerprints import Fingerprints
 
 SIDE = 16
 
@@ -16,6 +20,26 @@ _MAX_TINT = 6
 _CHUNK_SIZE = 8192
 
 Thumbnails = NDArray[np.uint8]
+
+
+class ImageIndex(Fingerprints):
+    """Fingerprints that also show which of the checked files are copies of one picture."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._thumbnails: dict[Path, Thumbnails] = {}
+
+    def load(self, path: Path) -> Image.Image:
+        image = super().load(path)
+        self._thumbnails[path] = thumbnail(image)
+        return image
+
+    def pictures(self) -> dict[Path, int]:
+        """For each readable file, a number that it shares with its exact and near copies."""
+        distinct = {content: self._thumbnails[path] for path, content in self.items()}
+        stacked = np.array(list(distinct.values()), np.uint8).reshape(-1, SIDE, SIDE, 3)
+        groups = dict(zip(distinct, group_copies(stacked).tolist(), strict=True))
+        return {path: groups[content] for path, content in self.items()}
 
 
 def thumbnail(image: Image.Image) -> Thumbnails:

@@ -27,10 +27,6 @@ def released_fingerprint(path: Path) -> str | None:
     return fingerprint(image) if image else None
 
 
-def _load(path: Path) -> Image.Image:
-    return load_image(path, FINGERPRINT_PIXELS)
-
-
 class RowWithImages(Protocol):
     """A row of a file that names images."""
 
@@ -44,8 +40,16 @@ class RowWithImages(Protocol):
 class Fingerprints(dict[Path, str]):
     """The fingerprint of each image file that has been checked."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.errors: dict[Path, str] = {}
+        """Why each other file could not be read."""
+
+    def load(self, path: Path) -> Image.Image:
+        return load_image(path, FINGERPRINT_PIXELS)
+
     def check(
-        self, rows: Sequence[RowWithImages], load: Callable[[Path], Image.Image] = _load
+        self, rows: Sequence[RowWithImages], load: Callable[[Path], Image.Image] | None = None
     ) -> list[str]:
         """Decode each of the rows' images once. Return a message per missing or broken image."""
         origins: dict[Path, str] = {}
@@ -55,10 +59,11 @@ class Fingerprints(dict[Path, str]):
         # A photo list's row is the origin only of the pairs that have its photo as the reference.
         origins |= {row.images[0]: row.origin for row in reversed(rows) if row.images}
         paths = [path for path in origins if path not in self]
-        problems = []
-        results = prefetch_map(partial(attempt, lambda path: fingerprint(load(path))), paths, 8)
+        problems, decode = [], load or self.load
+        results = prefetch_map(partial(attempt, lambda path: fingerprint(decode(path))), paths, 8)
         for path, result in zip(tracked(paths, "Checking images", "image"), results, strict=True):
             if isinstance(result, PairError):
+                self.errors[path] = str(result)
                 problems.append(
                     f"{origins[path]}: {result}. Correct the path (it is relative to this "
                     "file), replace the image or remove the rows that use it."

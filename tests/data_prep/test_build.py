@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 from PIL import Image
 
-from sics import InputError, Rating, read_pairs
+from sics import InputError, Rating, check_pairs, import_pairs, read_pairs
 from sics.chat.prompts import Reply
 from sics.data_prep.sft.build import build_dataset
 from sics.data_prep.sft.examples import target
@@ -124,3 +124,84 @@ def test_balancing_repeats_rare_levels_in_training_alone_and_the_card_counts(tmp
     card = (out / "card.md").read_text()
     assert "| train | 24 | 3 | 3 | 0 | 0 | 6 | 0 | 15 |" in card and "| no rating | 1 |" in card
     assert r"| human | a\|\<b\> | 32 | 0 |" in card
+
+
+def resized(folder, name):
+    Image.open(folder / name).resize((150, 150)).transpose(0).save(folder / f"small-{name}.jpg")
+    return f"small-{name}.jpg"
+
+
+def test_whatever_the_check_calls_a_leak_is_not_trained_on(tmp_path):
+    rows, tested = pair_rows(tmp_path), pair_rows(tmp_path, subjects=1, first=9)
+    rows[0]["generated"], rows[3]["subject"] = resized(tmp_path, "s9-1.png"), "S 9"
+    rows[6]["reference"] = resized(tmp_path, "s9.png")  # so s2 is a second name of s9
+    pairs, test = write_rows(tmp_path / "p.jsonl", rows), write_rows(tmp_path / "t.jsonl", tested)
+    assert build_dataset(pairs, tmp_path / "data", test=test).dropped == {
+        "a subject of the test file": ["s1-1"],
+        "a held-out image": ["s0-1", "s2-1"],
+        "a held-out subject under another name": ["s2-2", "s2-3"],
+    }
+    leaks = check_pairs(pairs, tmp_path / "check", test).findings["leak"]
+    assert {pair.id for leak in leaks for pair in leak.pairs} == {"s0-1", "s1-1", "s2-1"}
+
+
+def test_no_split_has_a_resized_copy_of_anothers_image(tmp_path):
+    rows = pair_rows(tmp_path, subjects=2)
+    rows[0]["generated"] = resized(tmp_path, rows[3]["generated"])
+    info = build_dataset(write_rows(tmp_path / "p.jsonl", rows), tmp_path / "data")
+    assert info.splits["train"].pairs == 2 and len(info.dropped["a held-out image"]) == 1
+
+
+def test_one_name_in_two_files_is_one_subject_only_if_the_files_or_the_user_say_so(tmp_path):
+    rows, other = pair_rows(tmp_path, subjects=2), pair_rows(tmp_path, subjects=1, first=9)
+    first = write_rows(tmp_path / "a.jsonl", rows)
+    other = [row | {"subject": "S1"} for row in other]
+    files = [first, write_rows(tmp_path / "b.jsonl", other)]
+
+    def subjects(out, **options):
+        return (
+            build_dataset(files, tmp_path / out, validation_share=0, **options)
+            .splits["train"]
+            .subjects
+        )
+
+    for command in build_dataset, import_pairs:
+        with pytest.raises(InputError, match=r"different references: s1\. Add --namesakes"):
+            command(files, tmp_path / "refused")
+    assert subjects("same", namesakes="same") == ["s0", "s1"]
+    assert subjects("different", namesakes="different") == ["2/S1", "s0", "s1"]
+    sics("data", "import", *files, "--namesakes=different", "--out", tmp_path / "both.jsonl")
+    assert {pair.subject for pair in read_pairs(tmp_path / "both.jsonl")} == {"2/S1", "s0", "s1"}
+    tested = [row | {"subject": "s1"} for row in pair_rows(tmp_path, subjects=1, first=7)]
+    test = write_rows(tmp_path / "t.jsonl", tested)
+    assert subjects("tested", namesakes="different", test=test) == ["s0"]
+    write_rows(files[1], [other[0] | {"reference": resized(tmp_path, "s1.png")}, *other[1:]])
+    assert subjects("shared") == ["s0", "s1"]
+
+
+def test_a_models_labels_are_no_target_where_people_have_rated(tmp_path):
+    rows = pair_rows(tmp_path)
+    for row in rows:
+        row["ratings"] = [rating(0, "No.", name, "model") for name in "xy"] + [rating(4)]
+    votes = [("x", "model", "loss"), ("a", "human", "win")]
+    rows[0]["preferences"] = [
+        {"rater": rater, "source": source, "against": rows[1]["id"], "result": result}
+        for rater, source, result in votes
+    ]
+    pairs, out = write_rows(tmp_path / "p.jsonl", rows), tmp_path / "data"
+    info = build_dataset(pairs, out, validation_share=0, soft_targets=True)
+    first, *_, compared = read_training_data(out, Ranks()).train
+    assert (first.reply, first.probabilities) == (Reply(4), (0, 0, 0, 0, 1, 0))
+    assert (compared.preference, info.label_sources) == (1, ["human"])
+    report = check_pairs(pairs, tmp_path / "check")
+    assert "4: 15" in report.summary[1]
+    assert [finding.text[:12] for finding in report.findings["rater"]] == [
+        "against a, y",
+        "against a, x",
+    ]
+
+
+def test_doubtful_pairs_alone_make_no_test_split(tmp_path):
+    rows = [row | {"selected_for": {"doubt": 1}} for row in pair_rows(tmp_path)]
+    with pytest.raises(InputError, match="no fair test"):
+        build_dataset(write_rows(tmp_path / "p.jsonl", rows), tmp_path / "data", test_share=0.2)

@@ -66,7 +66,8 @@ def test_a_form_has_a_column_per_image_with_scores_or_ranks(imported):
         "Our survey\nTimestamp,Name,How alike? [cat_1.png],How alike? [cat_2.png],dog_1.png\n"
         "2026/01/02,Ana,1 - Very low,2,3\n2026/01/02,Bo,2,,1\n"
     )
-    pairs = imported(form, "--references=refs")
+    assert "add --ranks" in imported(form, "--references=refs", status=2)
+    pairs = imported(form, "--references=refs", "--scale=0-5")
     assert [(p.subject, p.reference[0].stem, [r.score for r in p.ratings]) for p in pairs] == [
         ("cat", "cat", [1, 2]),
         ("cat", "cat", [2]),
@@ -139,6 +140,6 @@ def test_files_of_preferences_are_merged_and_a_rater_can_be_left_out(tmp_path):
 
 def test_anonymous_rows_are_different_people_and_a_repeat_names_its_own_line(imported):
     header = "Email,cat_1.png,cat_2.png\n"
-    pairs = imported(header + "anonymous,1,2\n" * 2)
+    pairs = imported(header + "anonymous,0,5\n" * 2)
     assert [rating.rater for rating in pairs[0].ratings] == ["rater1", "rater2"]
     assert "from in.csv:3." in imported(header + "a,1,2\nb,1,2\nb,3,4\n", status=2)

@@ -123,3 +123,12 @@ def test_dimensions_are_mapped_with_their_score_which_may_be_left_out(tmp_path):
     (pair,) = import_pairs(path, tmp_path / "out.jsonl", meaning=meaning).pairs
     assert pair.ratings[0].dimensions == {"SI": 5, "PF": 3, "VQ": 1, "other": 7}
     assert (pair.mean_rating, pair.ratings[0].original.score) == (3, 5)
+
+
+@pytest.mark.parametrize("kind", ["json", "csv"])
+def test_a_doubtful_pair_stays_marked_after_it_is_rated(kind, tmp_path):
+    rows = [row | {"selected_for": {"doubt": 1}} for row in pair_rows(tmp_path, subjects=1)]
+    write_tasks(write_rows(tmp_path / "pairs.jsonl", rows), tmp_path / "project")
+    tasks = json.loads((tmp_path / "project/tasks.json").read_text())
+    rated = import_pairs(export(tmp_path, kind, tasks, {"score": "3"}), tmp_path / "rated.jsonl")
+    assert [pair.others["selected_for"] for pair in rated.pairs] == [{"doubt": 1}] * 3

@@ -103,13 +103,6 @@ def test_several_inputs_make_one_dataset_that_marks_the_constructed_examples(tmp
         build_dataset([files[0], files[0]], tmp_path / "again")
 
 
-def test_a_name_that_two_files_use_for_different_references_is_warned_of(tmp_path, caplog):
-    rows = pair_rows(tmp_path)
-    files = [write_rows(tmp_path / "a.jsonl", rows), write_rows(tmp_path / "b.jsonl", rows[:3])]
-    build_dataset([*files, photo_list(tmp_path, {"S1": "dog", "rex": "dog"})], tmp_path / "data")
-    assert "with different references: s1." in caplog.text
-
-
 def test_check_and_align_take_a_list(tmp_path):
     path = photo_list(tmp_path)
     assert sics("data", "check", path, "--out", tmp_path / "check").returncode == 0

@@ -1,7 +1,7 @@
 import pytest
 
 from sics import InputError, Pair, read_pairs
-from sics.data_prep.labelling.select import most_worth_rating, opinions_on
+from sics.data_prep.labelling.select import at_least, most_worth_rating, opinions_on
 from sics.records import Score
 from tests.helpers import rating, read_lines, sics, write_rows
 
@@ -66,7 +66,16 @@ def test_samples_are_seeded_keep_their_strata_and_carry_their_scores(tmp_path):
         assert sics("data", "select", *words, cwd=tmp_path).returncode == 0
         return [row["judge_scores"]["j"] for row in read_lines(tmp_path / "out.jsonl")]
 
-    assert [score // 10 for score in picked("-n10", "--mode=stratified")] == [*range(2, 10), 0, 1]
+    assert [score // 10 for score in picked("-n10")] == [*range(2, 10), 0, 1]
     first, again, other = (picked("-n10", "--mode=random", f"--seed={s}") for s in (0, 0, 1))
     assert first == again != other and len(set(first)) == 10
     assert picked("--min=j=3", "--max=j=5") == [3, 4, 5]
+
+
+def test_a_threshold_reads_only_peoples_scores_where_they_have_rated():
+    ratings = [rating(1) | {"dimensions": {"SI": 1}}]
+    ratings += [rating(5, rater="t", source="model") | {"dimensions": {"SI": 5, "PF": 5}}]
+    scores = {"j": [Score(id="a", score=5, dimensions={"SI": 5})]}
+    limits = dict.fromkeys(["score", "SI", "PF", "t"], 2)
+    _, dropped = at_least([Pair(id="a", ratings=ratings)], scores, limits)
+    assert [name for name in dropped if dropped[name].below] == ["score", "SI"]

@@ -10,7 +10,7 @@ from sics import InputError, read_pairs
 from sics.data_prep.formats.base import ReadOptions
 from sics.data_prep.importing.ratings import RatingOptions
 from sics.data_prep.importing.run import import_pairs
-from tests.helpers import picture, sics
+from tests.helpers import picture, rating, sics, write_rows
 
 CLEAN = (
     "id,reference,generated,score,explanation,rater\n"
@@ -35,7 +35,12 @@ def folder(tmp_path):
 def imported(folder, text, name="t.csv", layout=None, **meaning):
     if text is not None:
         (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    import_pairs([folder / name], folder / "out/pairs.jsonl", layout, RatingOptions(**meaning))
+    import_pairs(
+        [folder / name],
+        folder / "out/pairs.jsonl",
+        layout,
+        RatingOptions(**{"scale": (0, 5)} | meaning),
+    )
     return read_pairs(folder / "out/pairs.jsonl")
 
 
@@ -118,12 +123,14 @@ def test_what_was_guessed_or_left_out_is_said(folder):
     (folder / "img/t.csv").write_text("generated,rater1,rater2,mean\nC:\\else\\a.png,0.2,0.9,0.55")
     files = [folder / "img/t.csv"], folder / "p.jsonl"
     said = " ".join(
-        import_pairs(*files, meaning=RatingOptions(without=[("rater", "rater1")])).notes
+        import_pairs(
+            *files, meaning=RatingOptions(scale=(0, 1), without=[("rater", "rater1")])
+        ).notes
     )
-    for part in ["from: rater1, rater2", "run from 0.9", "names alone: 1", "rater=rater1: 1"]:
+    for part in ["from: rater1, rater2", "Mapped 0 to 1", "names alone: 1", "rater=rater1: 1"]:
         assert part in said
     with pytest.raises(InputError, match="matches no pair"):
-        import_pairs(*files, meaning=RatingOptions(without=[("ratr", "rater1")]))
+        import_pairs(*files, meaning=RatingOptions(scale=(0, 1), without=[("ratr", "rater1")]))
     with pytest.raises(InputError, match="sics data import"):
         read_pairs(folder / "img/t.csv")
 
@@ -145,7 +152,8 @@ def test_a_file_a_rater_gives_one_pair(folder):
         (folder / f"{name}.csv").write_text(
             f"reference,generated,score\nimg/a.png,img/b.png,{score}"
         )
-    (pair,) = import_pairs(sorted(folder.glob("*.csv")), folder / "p.jsonl").pairs
+    meaning = RatingOptions(scale=(0, 5))
+    (pair,) = import_pairs(sorted(folder.glob("*.csv")), folder / "p.jsonl", meaning=meaning).pairs
     assert [(r.rater, r.score) for r in pair.ratings] == [("first", 1), ("second", 2)]
 
 
@@ -159,7 +167,7 @@ def test_the_counts_add_up_and_refused_rows_are_listed_by_line(folder):
     other = ["10,img/b.png,img/c.png,,,a", "8,img/a.png,img/c.png,1,,trainee"]
     (folder / "t.csv").write_text(CLEAN + "\n".join(bad + other))
     (folder / "p.jsonl").write_text("mine")
-    words = ["data", "import", "t.csv", "--out=p.jsonl", "--without=rater=trainee"]
+    words = ["data", "import", "t.csv", "--out=p.jsonl", "--without=rater=trainee", "--scale=0-5"]
     refused = sics(*words, cwd=folder)
     assert (refused.returncode, (folder / "p.jsonl").read_text()) == (2, "mine")
     skipped = sics(*words, "--skip-refused", cwd=folder)
@@ -177,7 +185,7 @@ def test_the_counts_add_up_and_refused_rows_are_listed_by_line(folder):
         "11 rows = 3 rated + 1 with no score + 1 left out (rater=trainee) + 6 refused",
         "3 pairs, with 3 ratings",
     ]
-    assert "--source model" in skipped.stderr and "--scale" in skipped.stderr
+    assert "--source model" in skipped.stderr
 
 
 @pytest.mark.parametrize(
@@ -221,3 +229,47 @@ def test_a_file_past_the_size_limit_is_refused_even_when_compressed(folder, monk
     for text, name in [(None, "t.xlsx"), ("\n" * 2**21, "t.csv")]:
         with pytest.raises(InputError, match="is larger than 1 MiB"):
             imported(folder, text, name)
+
+
+@pytest.mark.parametrize("scores", ["12345", "01234", "01"])
+def test_scores_that_do_not_reach_both_ends_need_their_scale(tmp_path, scores):
+    (tmp_path / "t.csv").write_text("id,score\n" + "".join(f"{n},{n}\n" for n in scores))
+    words = ["data", "import", "t.csv", "--out=p.jsonl", "--skip-refused"]
+    refused = sics(*words, cwd=tmp_path)
+    assert refused.returncode == 2 and "--scale LOW-HIGH" in refused.stderr
+    assert not (tmp_path / "p.jsonl").exists()
+    sics(*words, f"--scale={scores[0]}-{scores[-1]}", cwd=tmp_path)
+    first, *_, last = read_pairs(tmp_path / "p.jsonl")
+    assert (first.mean_rating, last.mean_rating) == (0, 5)
+
+
+def test_a_pairs_file_settles_its_own_scale_and_no_other_files(tmp_path):
+    pairs = write_rows(tmp_path / "a.jsonl", [{"id": "a", "ratings": [rating(3)]}])
+    assert import_pairs(pairs, tmp_path / "p.jsonl").pairs[0].mean_rating == 3
+    (tmp_path / "full.csv").write_text("id,score\na,0\nb,5")
+    (tmp_path / "likert.csv").write_text("id,score\na,1\nb,5")
+    with pytest.raises(InputError, match=r"^\S*likert.csv: the scores run from 1 to 5"):
+        import_pairs([pairs, *tmp_path.glob("*.csv")], tmp_path / "q.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.csv", "id,rater,score\na,GPT-4o,0\nb,GPT-4o,5"),
+        ("qwen2.5-vl.csv", "id,score\na,0\nb,5"),
+        ("t.csv", "ref,chosen,rejected,rater\nr.png,a.png,b.png,claude"),
+    ],
+)
+def test_a_rater_that_may_be_a_model_needs_its_source(folder, name, text):
+    with pytest.raises(InputError, match=r"may name a model\. Add --source"):
+        imported(folder, text, name, scale=None)
+    imported(folder, text, name, scale=None, source="model")
+    assert "human" not in (folder / "out/pairs.jsonl").read_text()
+
+
+def test_the_models_among_the_raters_can_be_named(folder):
+    text = "id,rater,score\na,gpt-4o,0\na,Hillman,5"
+    (pair,) = imported(folder, text, model_raters=["GPT-4o"])
+    assert [rating.source for rating in pair.ratings] == ["model", "human"]
+    with pytest.raises(InputError, match="no rater is named 'gpt4'"):
+        imported(folder, text, model_raters=["gpt4"], source="human")
