@@ -17,7 +17,7 @@ from sics.vlm.model_spec import ModelSpec, model_in
 
 from . import server
 from .config import DEFAULT_MAX_QUEUE, DEFAULT_PORT, EngineName, Limits, ServeOptions
-from .origins import clean_origins
+from .origins import clean_origins, server_key
 from .vllm_launcher import check_vllm_flags
 
 app = typer.Typer()
@@ -38,6 +38,9 @@ def serve(
         str | None,
         typer.Option(envvar=["SICS_API_KEY", "VLLM_API_KEY"], help="The key clients must send."),
     ] = None,
+    no_api_key: Annotated[
+        bool, typer.Option("--no-api-key", help="Make no key, even if other machines can connect.")
+    ] = False,
     with_base: Annotated[
         bool, typer.Option("--with-base", help="Also serve the untuned model, as NAME-base.")
     ] = False,
@@ -68,11 +71,14 @@ def serve(
     """Serve judges behind an OpenAI-compatible endpoint. Other flags go to vLLM."""
     judges = list(takewhile(lambda word: not word.startswith("-"), words))
     check_vllm_flags(vllm_flags := words[len(judges) :])
+    if no_api_key and clean_key(api_key):
+        raise InputError("a key is in --api-key, SICS_API_KEY or VLLM_API_KEY. Omit --no-api-key.")
     options = ServeOptions(
         host=host,
         port=port,
         engine=engine,
-        api_key=clean_key(api_key),
+        api_key=None if no_api_key else server_key(host, api_key),
+        shows_key=not clean_key(api_key),
         with_base=with_base,
         runtime=Runtime(device, precision),
         terms=Limits(

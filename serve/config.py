@@ -135,6 +135,8 @@ class ServeOptions:
     port: int = DEFAULT_PORT
     engine: EngineName = "auto"
     api_key: str | None = field(default=None, repr=False)
+    shows_key: bool = False
+    """Whether to print the key, which the user cannot know if the server made it."""
     with_base: bool = False
     runtime: Runtime = field(default_factory=Runtime)
     terms: Limits = field(default_factory=Limits)

@@ -1,13 +1,15 @@
-"""Keeps the pages of other sites away from a server that has no key and listens on loopback.
+"""Who may call a server. It has a key, or else it listens on loopback and refuses other sites.
 
 A browser names the calling page in `Origin`. A site that points its own name at the loopback
 address is its own origin, but its name is in `Host`.
 """
 
+import secrets
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from sics.chat.api_keys import clean_key
 from sics.errors import InputError
 from sics.runtime.processes import is_loopback
 
@@ -33,6 +35,11 @@ def _parse(url: str) -> _Origin | None:
     except (ValueError, KeyError):
         return None
     return _Origin(parts.scheme, host, port) if host and not {"*", "@"} & {*parts.netloc} else None
+
+
+def server_key(host: str, given: str | None) -> str | None:
+    """The user's key. With none, an address that other machines can reach gets a new one."""
+    return clean_key(given) or (None if is_loopback(host) else secrets.token_hex(12))
 
 
 def clean_origins(words: Sequence[str]) -> list[str]:

@@ -18,7 +18,7 @@ from sics.lite.config import LiteSpec
 from sics.runtime.devices import has_gpu
 from sics.runtime.extras import installed, require
 from sics.runtime.logs import log
-from sics.runtime.processes import end_with_parent, health, is_loopback
+from sics.runtime.processes import end_with_parent, health
 from sics.vlm.model_spec import ModelSpec
 
 from .config import GatewayConfig, ServeOptions, gateway_config, lite_gateway_config
@@ -167,9 +167,10 @@ def _announce_when_ready(
     url, names = options.url, [model.name for model in config.models]
     model = f" --model {shlex.quote(names[0])}" if len(names) > 1 else ""
     key = ", with the API key in SICS_API_KEY" if options.api_key else ""
+    setting = f"SICS_API_KEY={options.api_key} " if options.api_key and options.shows_key else ""
     log.info(
         f"Ready: serving {', '.join(names)} at {url}/v1. Open {url} in a browser, or run{key}:\n"
-        f"  sics score REFERENCE GENERATED --judge {url}/v1{model}"
+        f"  {setting}sics score REFERENCE GENERATED --judge {url}/v1{model}"
     )
 
 
@@ -186,6 +187,4 @@ def _bind(options: ServeOptions) -> socket.socket:
             f"cannot listen on {options.host}, port {options.port}: {error.strerror}. "
             "Choose another --host or --port."
         ) from error
-    if not (options.api_key or is_loopback(options.host)):
-        log.warning(f"anyone who can reach {options.host} can use this server. Set SICS_API_KEY.")
     return listener

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        models = 200, {"data": [{"id": name} for name in self.server.models]}
+        models = 200, {"data": [{"id": name, **self.server.about} for name in self.server.models]}
         self.reply(*self.refusal() or models)
 
     def do_POST(self):
@@ -38,7 +38,7 @@ class Handler(BaseHTTPRequestHandler):
 def mock_endpoint():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.models, server.url = ["theirs"], f"http://127.0.0.1:{server.server_port}"
-        server.guard = lambda request: None
+        server.guard, server.about = lambda request: None, {}
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()

@@ -1,31 +1,27 @@
 """`sics rate`."""
 
-import secrets
 import socket
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
 
 import typer
-from filelock import FileLock, Timeout
 
-from sics.chat.api_keys import clean_key
-from sics.cli.options import RubricOption
+from sics.cli.options import OverwriteOption, RubricOption
 from sics.errors import InputError, attempt
-from sics.io.files import check_outputs
+from sics.io.outputs import claim
 from sics.pairs import pair_files
 from sics.rating_tasks import read_pairs_to_rate
 from sics.records import Pair
 from sics.references import load_reference
 from sics.rubric import load_rubric
 from sics.runtime.logs import counted, log, tracked
-from sics.runtime.processes import LOOPBACK, is_loopback
+from sics.runtime.processes import LOOPBACK
 from sics.runtime.threads import prefetch_map
 
-from ..origins import clean_origins
+from ..origins import clean_origins, server_key
 from .desk import RatingDesk
 from .questions import plan_questions
 from .store import AnswerStore
@@ -55,25 +51,27 @@ def rate(
         list[str] | None, typer.Option(help="Accept this name as the Host, as behind a proxy.")
     ] = None,
     seed: Annotated[int, typer.Option(help="Random seed for the order.")] = 0,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Serve a page on which several people rate pairs at once."""
     loaded = load_rubric(rubric)
     if out.suffix.lower() != ".jsonl":
         raise InputError(f"the answers are a pairs file. Name it {out.stem}.jsonl.")
     rows = read_pairs_to_rate(pairs, loaded, _unreadable)
-    check_outputs([out], [pairs, *(file for pair in rows for file in pair_files(pair))])
+    inputs = [pairs, *(file for pair in rows for file in pair_files(pair))]
     shows_prompt = loaded.roles.prompt is not None
     if not (questions := plan_questions(rows, choose, overlap, seed, shows_prompt)):
         common = "reference and prompt" if shows_prompt else "reference"
         raise InputError(f"--choose needs two outputs of one {common}, and {pairs} has none.")
     if alone := len(rows) - len({pair.id for question in questions for pair in question.pairs}):
         log.warning(f"left out {counted(alone, 'pair')} with no other output to compare with.")
-    key = clean_key(api_key) or (None if is_loopback(host) else secrets.token_urlsafe(12))
+    key = server_key(host, api_key)
     task = {"rubric": loaded.text, "scale": loaded.scale, "choose": choose}
     task["dimensions"] = loaded.dimensions
     page = files(__package__).joinpath("templates/page.html").read_bytes()
-    with _only_writer(out):
-        desk = RatingDesk(questions, AnswerStore(rows, out, loaded), loaded)
+    with claim(out, inputs=inputs, overwrite=overwrite) as output:
+        output.check_link()
+        desk = RatingDesk(questions, AnswerStore(rows, output.path, loaded, overwrite), loaded)
         site = RatingSite(desk, page, task, key, clean_origins(allow_origin or []))
         try:
             server = RatingServer(host, port, site)
@@ -103,18 +101,6 @@ def _unreadable(pairs: Sequence[Pair]) -> Iterator[str]:
     ):
         if isinstance(image, InputError):
             yield f"{sources[source].origin}: {image}. Correct the path, or remove the row."
-
-
-@contextmanager
-def _only_writer(out: Path) -> Iterator[None]:
-    out.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(out.with_name(f".{out.name}.lock"), timeout=0):
-            yield
-    except Timeout as error:
-        raise InputError(
-            f"another `sics rate` is writing {out}. Raters can share its page."
-        ) from error
 
 
 def _address(host: str, port: int, key: str | None) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from sics.errors import InputError
 from sics.io.files import staged
 from sics.io.jsonl import to_lines
+from sics.io.outputs import protect
 from sics.pairs import pair_files, pair_row, read_pairs
 from sics.preferences import Preference, choices_in, preferences_of, set_preferences
 from sics.records import Pair, Rating
@@ -20,32 +21,59 @@ ANSWERED_AT = "rated_at"
 
 
 class AnswerStore:
-    """The file has only the pairs that were answered, with any labels that they already had."""
+    """The file has the pairs that were answered, with their labels, and all that it had before."""
 
-    def __init__(self, pairs: Sequence[Pair], path: Path, rubric: Rubric | None = None) -> None:
+    def __init__(
+        self,
+        pairs: Sequence[Pair],
+        path: Path,
+        rubric: Rubric | None = None,
+        overwrite: bool = False,
+    ) -> None:
         self._pairs, self._path = {pair.id: pair for pair in pairs}, path
-        self._rubric = rubric or load_rubric()
+        self._rubric, self._overwrite = rubric or load_rubric(), overwrite
         self._lines: dict[str, str] = {}
         self._rivals: dict[str, set[str]] = {}
+        self._kept: set[str] = set()
+        """The pairs that stay in the file even with no answer, such as those of a teacher."""
 
     def resume(self) -> None:
         """Read the answers that the file already has."""
-        path = self._path
-        for saved in read_pairs(path) if path.exists() and path.stat().st_size else ():
-            pair = self._pairs.get(saved.id)
-            if not pair or _files(pair) != _files(saved):
-                raise InputError(
-                    f"{saved.origin}: the pairs to rate do not have this pair, or have other "
-                    "images for it. To resume, give the same pairs. Otherwise choose another --out."
-                )
+        rows = self._saved()
+        for saved in rows:
+            pair = self._pairs[saved.id]
+            pair.others.update(saved.others | pair.others)
+            for name in "subject", "other_subjects", "generator", "prompt":
+                setattr(pair, name, getattr(pair, name) or getattr(saved, name))
             pair.ratings = saved.ratings
             set_preferences(pair, preferences_of(saved))
             self._remember(pair)
+        answered = {pair.id for pair in self.rated}
+        self._kept = {
+            saved.id
+            for saved in rows
+            if saved.id not in answered or any(r.source != "human" for r in saved.ratings)
+        }
+
+    def _saved(self) -> list[Pair]:
+        path = self._path
+        try:
+            rows = read_pairs(path) if path.exists() and path.stat().st_size else []
+        except InputError as error:
+            protect(path, f"cannot be resumed ({error.problems[0].rstrip('.')})", self._overwrite)
+            return []
+        for saved in rows:
+            pair = self._pairs.get(saved.id)
+            if not pair or _files(pair) != _files(saved):
+                cause = "the pairs to rate do not have this pair, or have other images for it"
+                protect(path, f"has {saved.id!r}, but {cause}", self._overwrite)
+                return []
+        return rows
 
     @property
     def rated(self) -> list[Pair]:
         wanted = {name for name, rivals in self._rivals.items() for name in (name, *rivals)}
-        return [pair for name, pair in self._pairs.items() if name in wanted]
+        return [pair for name, pair in self._pairs.items() if name in wanted or name in self._kept]
 
     def answers(self, question: RatingQuestion) -> dict[str, Answer]:
         """People's answers, by the key of the rater's name."""
@@ -88,7 +116,10 @@ class AnswerStore:
         for pair in pairs:
             if pair.id not in self._lines:
                 self._lines[pair.id] = to_lines([pair_row(pair, folder)])
-        with staged(folder) as scratch, (scratch / self._path.name).open("wb") as file:
+        with (
+            staged(folder, self._path.name) as scratch,
+            (scratch / self._path.name).open("wb") as file,
+        ):
             file.writelines(self._lines[pair.id].encode() for pair in pairs)
             file.flush()
             os.fsync(file.fileno())

@@ -1,13 +1,15 @@
-"""Finds and validates API keys, and decides which host gets them."""
+"""Finds and validates API keys. A key goes only to its own service."""
 
 import os
-import threading
+import re
+from collections.abc import Iterable
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 from sics.errors import InputError
-from sics.runtime.logs import log
+from sics.runtime.processes import is_loopback
 
+_GENERAL = "SICS_API_KEY"
 _OPENAI_HOST = "api.openai.com"
 _ACCOUNT_HEADERS = ("OpenAI-Organization", "OpenAI-Project")
 
@@ -20,13 +22,6 @@ def clean_key(key: str | None) -> str | None:
     return key or None
 
 
-def key_variables(url: str) -> tuple[str, ...]:
-    """The environment variables that may contain this endpoint's key, in order of priority."""
-    if _is_openai(url):
-        return "OPENAI_API_KEY", "SICS_API_KEY"
-    return "SICS_API_KEY", "OPENAI_API_KEY"
-
-
 def host_of(url: str) -> str:
     """The host, with its port unless that is the scheme's default."""
     parts = urlsplit(url.strip())
@@ -35,54 +30,67 @@ def host_of(url: str) -> str:
 
 
 def _is_openai(url: str) -> bool:
-    host = host_of(url)
-    is_regional = host.endswith(f".{_OPENAI_HOST}")
-    return is_regional or host in (_OPENAI_HOST, host_of(os.getenv("OPENAI_BASE_URL", "")))
+    base = os.getenv("OPENAI_BASE_URL", "")
+    scheme, host = urlsplit(url.strip()).scheme, host_of(url)
+    is_own = scheme == "https" and f".{host}".endswith(f".{_OPENAI_HOST}")
+    return is_own or (scheme, host) == (urlsplit(base.strip()).scheme, host_of(base))
+
+
+def _host_variable(url: str) -> str:
+    return f"{_GENERAL}_{re.sub('[^A-Z0-9]', '_', host_of(url).upper())}"
+
+
+def _key_variable(url: str) -> str:
+    """The environment variable that has this endpoint's key. An empty host variable means none."""
+    if _host_variable(url) in os.environ:
+        return _host_variable(url)
+    has_openai_key = _is_openai(url) and os.getenv("OPENAI_API_KEY", "").strip()
+    return "OPENAI_API_KEY" if has_openai_key else _GENERAL
+
+
+def check_one_service(urls: Iterable[str], api_key: str | None = None) -> None:
+    """Refuse to send a key that names no host to several. This machine counts as one host."""
+    shared = [url for url in urls if api_key or _key_variable(url) == _GENERAL]
+    hosts = {urlsplit(url.strip()).hostname or "" for url in shared}
+    services = {"localhost" if is_loopback(host) else host for host in hosts}
+    if len(services) > 1 and (api_key or os.getenv(_GENERAL, "").strip()):
+        raise InputError(
+            f"{'api_key' if api_key else _GENERAL} would be sent to {' and '.join(sorted(hosts))}. "
+            f"Give each host its own key instead: {', '.join(map(_host_variable, shared))}."
+        )
 
 
 class Credentials:
-    """An endpoint's key. A host other than OpenAI's gets OPENAI_API_KEY only after `release`.
-
-    A pickle contains no key: the process that loads it reads its own environment.
-    """
+    """An endpoint's key. A pickle contains none: the process that loads it reads its own."""
 
     def __init__(self, url: str, api_key: str | None, lost_key: bool = False) -> None:
         self._url, self._lost_key = url, lost_key
-        self._is_openai = _is_openai(url)
-        keys = {name: os.getenv(name, "").strip() for name in key_variables(url)}
-        if lost_key and not self._is_openai:
-            del keys["OPENAI_API_KEY"]  # this endpoint is known to have another key
-        self.key = clean_key(api_key or next(filter(None, keys.values()), None))
-        self._is_argument = bool(api_key) and self.key not in keys.values()
-        self.is_withheld = bool(self.key) and not (
-            api_key or self._is_openai or keys["SICS_API_KEY"]
-        )
-        self._lock = threading.Lock()
+        self._is_openai, self._variable = _is_openai(url), _key_variable(url)
+        from_environment = os.getenv(self._variable, "").strip()
+        self.key = clean_key(api_key or from_environment)
+        self._is_argument = bool(api_key) and self.key != from_environment
 
     def __reduce__(self) -> tuple[type[Self], tuple[str, None, bool]]:
         return type(self), (self._url, None, self._is_argument or self._lost_key)
 
     def filter_headers(self, request: Any) -> None:
         """Remove what the `openai` package took from the environment and this host may not see."""
-        names = [] if self._is_openai else [*_ACCOUNT_HEADERS]
-        if self.is_withheld:
-            custom = os.getenv("OPENAI_CUSTOM_HEADERS", "").splitlines()
-            names += ["Authorization", *(line.partition(":")[0].strip() for line in custom)]
+        # The HTTP library removes this header after a redirect to another host.
+        is_own_host = "Authorization" in request.headers
+        if is_own_host and self._is_openai:
+            return
+        custom = os.getenv("OPENAI_CUSTOM_HEADERS", "").splitlines()
+        names = ["Authorization", *_ACCOUNT_HEADERS, *(line.partition(":")[0] for line in custom)]
         for name in names:
-            request.headers.pop(name, None)
-
-    def release(self) -> None:
-        """Send the withheld key from now on."""
-        with self._lock:
-            if self.is_withheld:
-                log.warning(
-                    f"{host_of(self._url)} refused a request without a key, so OPENAI_API_KEY is "
-                    "sent to it. To choose the key that it gets, set SICS_API_KEY."
-                )
-            self.is_withheld = False
+            request.headers.pop(name.strip(), None)
+        if is_own_host and self.key:
+            request.headers["Authorization"] = f"Bearer {self.key}"
 
     @property
     def advice(self) -> str:
         """What to do if the key is refused."""
-        advice = f"Set {key_variables(self._url)[0]} to its key."
+        variable = "OPENAI_API_KEY" if self._is_openai and not self.key else self._variable
+        advice = f"Set {variable} to its key."
+        if not self._is_openai and not self.key and os.getenv("OPENAI_API_KEY"):
+            advice += " OPENAI_API_KEY goes only to OpenAI, and to OPENAI_BASE_URL."
         return f"A pickled judge does not keep its api_key. {advice}" if self._lost_key else advice

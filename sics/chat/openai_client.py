@@ -66,8 +66,8 @@ class OpenAIClient:
         )
         self._process = os.getpid()
 
-    def models(self) -> dict[str, Any]:
-        """Each listed model's `sics` field, if it has one. Some endpoints list nothing."""
+    def models(self) -> dict[str, dict[str, Any]]:
+        """Each listed model's entry, by its name. Some endpoints list nothing."""
         answer = self._request("/models", None, retries=1)
         if isinstance(answer, Failure):
             if answer.cause is Cause.KEY:
@@ -76,7 +76,7 @@ class OpenAIClient:
                 raise self._unreachable()
             return {}
         try:
-            return {entry["id"]: entry.get("sics") for entry in json.loads(answer)["data"]}
+            return {entry["id"]: entry for entry in json.loads(answer)["data"]}
         except (ValueError, LookupError, TypeError):
             return {}
 
@@ -104,13 +104,10 @@ class OpenAIClient:
         retried, pauses, answers = 0, iter(_RATE_LIMIT_PAUSES), self._answers
         while True:
             with self._gate:  # waits for another thread's pause
-                was_withheld = self._credentials.is_withheld
+                pass
             if isinstance(answer := self._send(route, body), bytes):
                 return answer
-            # Another thread may have found that the key is needed while this request was out.
-            if was_withheld and (answer.cause is Cause.KEY or not self._credentials.is_withheld):
-                self._credentials.release()
-            elif answer.cause is Cause.RATE_LIMIT:
+            if answer.cause is Cause.RATE_LIMIT:
                 if answers != self._answers:  # others get through, so this one's turn will come
                     pauses, answers = iter(_RATE_LIMIT_PAUSES), self._answers
                 if not (seconds := next(pauses, 0)):

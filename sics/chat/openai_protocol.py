@@ -62,7 +62,7 @@ class _Message(BaseModel):
 
 
 class _Choice(BaseModel):
-    message: _Message = _Message()
+    message: _Message | None = None
     logprobs: _Logprobs | None = None
     finish_reason: str | None = None
 
@@ -88,7 +88,7 @@ def read_completion(content: bytes) -> Completion:
         top = [(t.token, t.logprob) for t in token.top_logprobs or [] if t.logprob is not None]
         tokens.append(Token(token.token, token.logprob or 0, top))
     return Completion(
-        text=choice.message.text(),
+        text=choice.message.text() if choice.message else "",
         tokens=tokens,
         finish_reason=choice.finish_reason,
         prompt_tokens=usage.prompt_tokens or 0,

@@ -1,7 +1,7 @@
 """`sics doctor`, `sics fetch` and `sics cache`."""
 
 import shutil
-from contextlib import closing
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from textwrap import indent
 from typing import Annotated
@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from sics.cli.doctor import examine
+from sics.cli.options import OverwriteOption
 from sics.errors import InputError, SicsError
 from sics.io.cache_paths import (
     cache_folder,
@@ -17,8 +18,9 @@ from sics.io.cache_paths import (
     verdicts_file,
     verdicts_folder,
 )
-from sics.io.files import check_outputs, write_text
+from sics.io.files import sweep, write_text
 from sics.io.hub import BASELINES, ModelFiles, fetch_model
+from sics.io.outputs import claim
 from sics.io.yaml_config import find_config
 from sics.judge_folder import ADAPTER_FILE, kind_of, read_judge_info
 from sics.judges.lite import LiteJudge
@@ -29,6 +31,8 @@ from sics.recipe import load_recipe
 from sics.runtime.extras import installed, require
 from sics.runtime.logs import counted, log
 from sics.vlm.model_spec import resolve_model
+
+_DIGEST = "[0-9a-f]" * 32
 
 app = typer.Typer()
 cache = typer.Typer(invoke_without_command=True)
@@ -47,10 +51,11 @@ def doctor(
         str | None,
         typer.Option(help="With --full: measure this recipe's memory and speed too."),
     ] = None,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """List versions, GPUs and any problems that would stop training or serving."""
     if full:
-        _prove(out and out.expanduser(), recipe)
+        _prove(out and out.expanduser(), recipe, overwrite)
     elif out or recipe:
         raise InputError("--out and --recipe go with --full. Add --full.")
     else:
@@ -67,20 +72,24 @@ def _diagnose() -> None:
         raise typer.Exit(SicsError.status)
 
 
-def _prove(out: Path | None, recipe: str | None) -> None:
+def _prove(out: Path | None, recipe: str | None, overwrite: bool) -> None:
     inputs = [find_config(recipe, "recipe", "recipes")] if recipe else []
-    check_outputs([out] if out else [], inputs)
-    steps, report = plan(load_recipe(recipe) if recipe else None), ProofReport(steps=[])
-    require("train")
-    log.info(f"Running {len(steps)} steps with random models. This takes a few minutes.")
-    with closing(prove(steps)) as outcomes:
-        for outcome in outcomes:
-            report.steps.append(outcome)
-            print(outcome, flush=True)
-            if outcome.log:
-                log.info(indent("\n".join(outcome.log), "    "))
-    if out:
-        write_text(out, report.model_dump_json(indent=2) + "\n")
+    with (
+        claim(out, inputs=inputs, overwrite=overwrite, mark='"steps"')
+        if out
+        else nullcontext() as output
+    ):
+        steps, report = plan(load_recipe(recipe) if recipe else None), ProofReport(steps=[])
+        require("train")
+        log.info(f"Running {len(steps)} steps with random models. This takes a few minutes.")
+        with closing(prove(steps)) as outcomes:
+            for outcome in outcomes:
+                report.steps.append(outcome)
+                print(outcome, flush=True)
+                if outcome.log:
+                    log.info(indent("\n".join(outcome.log), "    "))
+        if output:
+            write_text(output.path, report.model_dump_json(indent=2) + "\n")
     if failed := [step.name for step in report.steps if step.status == "failed"]:
         raise SicsError(f"{counted(len(failed), 'step')} failed: {', '.join(failed)}.")
 
@@ -123,24 +132,47 @@ def _fetch(name: str) -> ModelFiles:
 def show(context: typer.Context) -> None:
     """Show the cache's location and size. Set SICS_CACHE to change the location."""
     if context.invoked_subcommand is None:
-        print(f"{cache_folder()}: {_describe_cache()}")
+        print(f"{cache_folder()}: {'; '.join(_describe_cache())}")
 
 
 @cache.command()
-def clear() -> None:
-    """Remove encoded images, converted models and verdicts. Do not run this during training."""
-    contents = _describe_cache()
-    for folder in filter(Path.exists, [features_folder(), models_folder(), verdicts_folder()]):
-        shutil.rmtree(folder)
-    for path in cache_folder().glob(f"{verdicts_file().name}*"):
-        path.unlink()
-    print(f"{cache_folder()}: removed {contents}")
+def clear(
+    verdicts: Annotated[
+        bool, typer.Option("--verdicts", help="Also remove verdicts, which may have been paid for.")
+    ] = False,
+) -> None:
+    """Remove encoded images and converted models. Do not run this during training."""
+    *removed, kept = _describe_cache()
+    # SICS_CACHE may be a folder in which the user has `models` too, so only our names are removed.
+    _remove(features_folder(), _DIGEST)
+    _remove(models_folder(), f"{_DIGEST}.*")
+    if verdicts:
+        _remove(verdicts_folder(), "[0-9a-f]" * 2)
+        for path in cache_folder().glob(f"{verdicts_file().name}*"):
+            path.unlink()
+    rest = f"; {kept}" if verdicts else f". Kept {kept}. To remove those too, add --verdicts."
+    print(f"{cache_folder()}: removed {'; '.join(removed)}{rest}")
 
 
-def _describe_cache() -> str:
+def _remove(folder: Path, pattern: str) -> None:
+    sweep(folder)
+    for path in list(folder.glob(pattern)):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _describe_cache() -> tuple[str, str, str]:
     sizes = [path.stat().st_size for path in features_folder().glob("*/*.safetensors")]
     stored = [*verdicts_folder().glob("*/*.json"), *filter(Path.exists, [verdicts_file()])]
     verdicts = sum(path.stat().st_size for path in stored)
     images = f"{len(sizes):,} encoded images, {sum(sizes) / 1e6:,.1f} MB"
     models = sum(path.stat().st_size for path in models_folder().glob("*.onnx"))
-    return f"{images}; converted models, {models / 1e6:,.1f} MB; verdicts, {verdicts / 1e6:,.1f} MB"
+    return (
+        images,
+        f"converted models, {models / 1e6:,.1f} MB",
+        f"verdicts, {verdicts / 1e6:,.1f} MB",
+    )

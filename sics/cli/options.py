@@ -52,7 +52,9 @@ PatternOption = Annotated[
 TestOption = Annotated[
     Path | None, typer.Option(help="Test pairs. Training excludes their subjects and images.")
 ]
-OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace existing output.")]
+OverwriteOption = Annotated[
+    bool, typer.Option("--overwrite", help="Start again, even if work in the output is lost.")
+]
 ProcessesOption = Annotated[int, typer.Option(min=1, help="Processes per node, one per GPU.")]
 ScoringProcessesOption = Annotated[
     int | None,

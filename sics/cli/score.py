@@ -3,6 +3,7 @@
 import sys
 from base64 import b64decode
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +15,7 @@ from sics.cli.processes import on_ranks
 from sics.errors import UNSCORED_STATUS, InputError
 from sics.images.loading import PICTURE_URL
 from sics.io.files import check_outputs, digest, staged
+from sics.io.outputs import claim
 from sics.judges.base import Judge
 from sics.judges.registry import (
     DEFAULT_CONCURRENCY,
@@ -29,7 +31,7 @@ from sics.references import files_of, mark_in_order
 from sics.runtime.logs import log
 from sics.scoring.distributed import dismiss_other_ranks
 from sics.scoring.missing_files import NoModel, report_missing
-from sics.scoring.run import ScoringRequest, ScoringRun, score_lines, write_scores
+from sics.scoring.run import ScoringRequest, ScoringRun, score_lines
 
 app = typer.Typer()
 
@@ -79,6 +81,7 @@ def score(
     prompt: Annotated[
         str | None, typer.Option(help="The images' prompt, for a rubric that shows it.")
     ] = None,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Score generated images against their reference. Prints one JSON line per image."""
     if len(judge) > 1 or len(model or []) > 1:
@@ -100,36 +103,42 @@ def score(
         requests = [ScoringRequest(path, path, references, path, prompt) for path in outputs]
     else:
         raise InputError("give a reference and at least one generated image, or --pairs FILE.")
-    if out:
-        sources = (item for request in requests for item in (*request.reference, request.generated))
-        check_outputs([out], (path for item in chain([pairs], sources) for path in files_of(item)))
-    if report_missing(requests):
-        scorer: Judge = NoModel(model[0] if model else default_name(judge[0]))
-    else:
-        scorer = load_judge(
-            judge[0],
-            model=model[0] if model else None,
-            rubric=rubric,
-            concurrency=concurrency,
-            timeout=timeout,
-            max_tokens=max_tokens,
-            max_pixels=max_pixels,
-            device=device,
-            precision=precision,
-            batch_size=batch_size,
-        )
+    sources = (item for request in requests for item in (*request.reference, request.generated))
+    inputs = (path for item in chain([pairs], sources) for path in files_of(item))
     pictures = out.with_name(f"{out.stem}-pictures") if out else _PICTURES_FOLDER
-    # A lite judge explains with pictures. A chat model needs no folder for its explanations.
-    if explain and scorer.rubric and not (scorer.follows_rubrics or is_endpoint(judge[0])):
-        check_outputs([pictures / "picture.jpg"])
-    run = ScoringRun(scorer, requests, explain, cache=not no_cache)
-    dismiss_other_ranks()
-    rows = _with_picture_files(run, pictures)
-    if out:
-        write_scores(out, rows)
-        log.info(f"Scored {len(requests) - run.unscored} of {len(requests)} pairs: {out}")
-    else:
-        sys.stdout.writelines(score_lines(rows))
+    with (
+        claim(out, inputs=inputs, overwrite=overwrite, folders=[pictures])
+        if out
+        else nullcontext() as output
+    ):
+        if report_missing(requests):
+            scorer: Judge = NoModel(model[0] if model else default_name(judge[0]))
+        else:
+            scorer = load_judge(
+                judge[0],
+                model=model[0] if model else None,
+                rubric=rubric,
+                concurrency=concurrency,
+                timeout=timeout,
+                max_tokens=max_tokens,
+                max_pixels=max_pixels,
+                device=device,
+                precision=precision,
+                batch_size=batch_size,
+            )
+        if output:
+            output.check_rows({"id": r.id, "score": 0, "judge": scorer.name} for r in requests)
+        # A lite judge explains with pictures. A chat model needs no folder for its explanations.
+        if explain and scorer.rubric and not (scorer.follows_rubrics or is_endpoint(judge[0])):
+            check_outputs([pictures / "picture.jpg"])
+        run = ScoringRun(scorer, requests, explain, cache=not no_cache)
+        dismiss_other_ranks()
+        rows = _with_picture_files(run, pictures)
+        if output:
+            output.write_rows(row.model_dump() for row in rows)
+            log.info(f"Scored {len(requests) - run.unscored} of {len(requests)} pairs: {out}")
+        else:
+            sys.stdout.writelines(score_lines(rows))
     if run.unscored:
         raise typer.Exit(UNSCORED_STATUS)
 

@@ -7,13 +7,15 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sics.errors import DiskFullError, InputError
 
 _STAGING_PREFIX = ".sics-partial-"
+# Inside a scratch folder, while its files replace the old ones.
+_OLD, _JOURNAL = ".sics-old", ".sics-journal"
 _FULL_ERRNOS = (errno.ENOSPC, errno.EDQUOT)
 # safetensors and tokenizers give the errno only as text. `torch.save` does not give it at all.
 _FULL_TEXT = re.compile(
@@ -45,13 +47,16 @@ def staged(folder: Path, last: str = "", remove: Sequence[Path] = ()) -> Iterato
     The file named `last` moves after the others, so its presence marks a complete set.
     The files in `remove`, from an earlier set, are deleted as part of the same change.
     """
-    with reporting_full_disk(folder), _scratch_in(folder) as scratch:
+    with reporting_full_disk(folder), scratch_in(folder, last) as scratch:
         yield scratch
         names = [path.relative_to(scratch) for path in scratch.rglob("*") if not path.is_dir()]
         names.sort(key=lambda name: name == Path(last))
         for target in (folder / name for name in names):
             if target.is_dir():
                 raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(target))
+            if target.is_file() and not target.is_symlink():
+                with suppress(OSError):  # a private file stays private, if the disk has modes
+                    shutil.copymode(target, scratch / target.relative_to(folder))
         if len(names) == 1 and len(names[0].parts) == 1 and not remove:
             # In one step, because other processes may be reading it.
             (scratch / names[0]).replace(folder / names[0])
@@ -62,12 +67,13 @@ def staged(folder: Path, last: str = "", remove: Sequence[Path] = ()) -> Iterato
 def _swap(folder: Path, new: Path, names: Sequence[Path], obsolete: Sequence[Path]) -> None:
     """Move the old files out, then the new ones in. After an error or a signal, undo both.
 
-    In this order, even a killed process leaves no mix of the two sets.
+    In this order, even a killed process leaves no mix of the two sets. `sweep` finishes its work.
     """
-    old = _scratch_path(folder)
+    old, journal = new / _OLD, new / _JOURNAL
     moves = [(folder, old, name) for name in [*reversed(names), *obsolete]]
     started = []
     try:
+        journal.write_bytes(json.dumps([names, obsolete], default=str).encode())
         for source, target, name in [*moves, *((new, folder, name) for name in names)]:
             if (source / name).is_file():
                 started.append((source, target, name))
@@ -78,10 +84,38 @@ def _swap(folder: Path, new: Path, names: Sequence[Path], obsolete: Sequence[Pat
                 _move(target, source, name)
             elif (target / name).exists():  # a copy to another disk was cut off
                 (target / name).unlink()
-        # Not in a `finally`: if a file could not move back, this folder has its only copy.
-        shutil.rmtree(old, ignore_errors=True)
+        # Not in a `finally`: if a file could not move back, the scratch folder has its only copy.
+        journal.unlink(missing_ok=True)
         raise
-    shutil.rmtree(old, ignore_errors=True)
+    journal.unlink()
+
+
+def sweep(folder: Path, names: Collection[str] | None = None) -> None:
+    """Clear up after killed writers of these files, or of any file. None may still be running."""
+    tags = {"", *map(_tag, names or ())}
+    for scratch in list(folder.glob(f"{_STAGING_PREFIX}*")):
+        if names is None or scratch.name.removeprefix(_STAGING_PREFIX).rpartition("-")[0] in tags:
+            _finish_swap(folder, scratch)
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _finish_swap(folder: Path, new: Path) -> None:
+    journal = new / _JOURNAL
+    try:
+        names, obsolete = ([*map(Path, part)] for part in json.loads(journal.read_bytes()))
+    except (OSError, ValueError):  # no file had moved yet
+        return
+    waiting = [name for name in names if (new / name).exists()]
+    to_remove = [*reversed(waiting), *set(obsolete).difference(names)]
+    started = journal.stat().st_mtime
+    for name in to_remove:
+        is_newer = (folder / name).exists() and (folder / name).stat().st_mtime > started
+        if is_newer or name.is_absolute() or ".." in name.parts:
+            return  # it is not a file that this change was to replace
+    for name in to_remove:
+        (folder / name).unlink(missing_ok=True)
+    for name in waiting:
+        _move(new, folder, name)
 
 
 def _move(source: Path, target: Path, name: Path) -> None:
@@ -89,17 +123,20 @@ def _move(source: Path, target: Path, name: Path) -> None:
     shutil.move(source / name, target / name)  # a subfolder may be a link to another disk
 
 
-def _scratch_path(folder: Path) -> Path:
-    return folder / f"{_STAGING_PREFIX}{secrets.token_hex(4)}"
+def _tag(name: str) -> str:
+    return digest(name)[:8]
 
 
 @contextmanager
-def _scratch_in(folder: Path) -> Iterator[Path]:
-    (scratch := _scratch_path(folder)).mkdir(parents=True)
+def scratch_in(folder: Path, name: str = "") -> Iterator[Path]:
+    """A temporary folder for writing the file `name`, by which `sweep` finds it after a kill."""
+    tag = f"{_tag(name)}-" if name else ""
+    (scratch := folder / f"{_STAGING_PREFIX}{tag}{secrets.token_hex(4)}").mkdir(parents=True)
     try:
         yield scratch
     finally:
-        shutil.rmtree(scratch)
+        if not (scratch / _JOURNAL).exists():
+            shutil.rmtree(scratch)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -107,7 +144,10 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
-    with staged(path.parent) as scratch, (scratch / path.name).open("w", encoding="utf-8") as file:
+    with (
+        staged(path.parent, path.name) as scratch,
+        (scratch / path.name).open("w", encoding="utf-8") as file,
+    ):
         file.writelines(lines)
 
 
@@ -138,7 +178,7 @@ def _try_writing(output: Path) -> None:
     if not existing.is_dir():
         kind = "file" if existing.exists() else "broken link"
         raise InputError(f"{existing} is a {kind}, but the output needs a folder there.")
-    with reporting_full_disk(existing), _scratch_in(existing) as scratch:
+    with reporting_full_disk(existing), scratch_in(existing, output.name) as scratch:
         for name in set(output.absolute().relative_to(existing).parts) - {".."}:
             (scratch / name).write_bytes(b"trial")
 

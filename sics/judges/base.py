@@ -99,6 +99,8 @@ class Judge(ABC):
     batch_size = 16
     identity: str | None = None
     """The cache key. It must change whenever verdicts could change. None disables the cache."""
+    served_as: str | None = None
+    """Set if `identity` cannot tell the weights. Verdicts are then reused only for one output."""
     prompting: Prompting | None = None
     """How a chat model is prompted. None for other judges."""
     usage: Usage | None = None
@@ -207,6 +209,14 @@ class Judge(ABC):
     def under(self, rubric: Rubric) -> Self:
         """This chat model with another rubric, regardless of the one it was trained on."""
         return self if rubric == self.rubric else self._with_rubric(rubric, rubric)
+
+    def known_as(self, name: str) -> Self:
+        """Where the weights are unknown, another name from the user means another model."""
+        if not self.served_as:
+            return self
+        other = copy(self)
+        other.served_as = digest(self.served_as, name)
+        return other
 
     def _with_rubric(self, rubric: Rubric, change: object) -> Self:
         assert self.prompting

@@ -29,6 +29,8 @@ from sics.runtime.threads import as_finished
 
 # If an error message names no feature, the request is retried without these.
 _OPTIONAL_FEATURES = {"prefill", "logprobs", "json"}
+# Many hosts refuse more `top_logprobs` than this.
+_FEW_LOGPROBS = 5
 # A model that requires `max_completion_tokens` reasons first, which counts towards the limit.
 _REASONING_TOKENS = 8192
 # A reply that is cut off is requested again with the next of these limits.
@@ -60,7 +62,8 @@ class EndpointJudge(Judge):
         if any(limit is not None and limit < 1 for limit in (max_tokens, max_pixels)):
             raise InputError("max_tokens and max_pixels must be above 0.")
         self._client = client
-        self.name, metadata = self._find_model(model)
+        self.name, entry = self._find_model(model)
+        metadata = entry.get("sics") or {}
         prompting = Prompting.model_validate(metadata) if metadata else None
         self.prompting = choose_prompting(prompting, rubric)
         if max_pixels and metadata:
@@ -70,6 +73,8 @@ class EndpointJudge(Judge):
         self.max_pixels = self.prompting.max_pixels
         self.batch_size = concurrency
         self.identity = metadata.get("identity") or digest(client.url, self.name, self.prompting)
+        if not metadata.get("identity"):
+            self.served_as = digest(entry.get("root"))  # vLLM lists the path of its weights
         if max_tokens:
             self.identity = digest(self.identity, max_tokens)
         self.trained_for = self.rubric if metadata and metadata.get("trained", True) else None
@@ -82,7 +87,7 @@ class EndpointJudge(Judge):
         self._tokens_needed = 0
 
     def _find_model(self, model: str | None) -> tuple[str, dict[str, Any]]:
-        """The model's name, and the metadata that only `sics serve` lists for it."""
+        """The model's name, and its entry in the list of models. `sics serve` adds `sics`."""
         try:
             served = self._client.models()
         except KeyRefusedError as error:
@@ -92,10 +97,11 @@ class EndpointJudge(Judge):
             served = {}
         if model is None and len(served) == 1:
             (model,) = served
-        if version := (served.get(LITE) or {}).get("version"):
+        ours = {name: entry["sics"] for name, entry in served.items() if entry.get("sics")}
+        if version := ours.get(LITE, {}).get("version"):
             served[version] = served[LITE]
             model = version if model == LITE else model
-        if model is None or (any(served.values()) and model not in served):
+        if model is None or (ours and model not in served):
             names = ", ".join(list(served)[:20]) or "no models"
             advice = f"It has no {model!r}" if model else "Name the one to use with --model"
             raise InputError(f"{self._client.url} lists {names}. {advice}.")
@@ -128,6 +134,8 @@ class EndpointJudge(Judge):
             except RejectedError as error:
                 named = named_features(str(error))
                 if suspects := named - rejected or (may_guess and _OPTIONAL_FEATURES - rejected):
+                    if "logprobs" in suspects and "many logprobs" not in rejected:
+                        suspects = suspects - {"logprobs"} | {"many logprobs"}
                     rejected |= suspects
                 elif _ABOUT_THE_PAIR.search(str(error)):
                     raise
@@ -164,9 +172,13 @@ class EndpointJudge(Judge):
                 if not problem:
                     raise
                 raise NoScoreError(f"{problem} For {limit:,} tokens, {error}") from None
-            if reply.finish_reason == "content_filter" and not reply.text:
-                raise NoScoreError("the endpoint's content filter removed the reply")
-            if reply.finish_reason != "length" or opens_with_answer(reply.text):
+            # Gemini adds its reason, as in `content_filter: PROHIBITED_CONTENT`.
+            finish = reply.finish_reason or ""
+            if finish.startswith("content_filter") and not opens_with_answer(reply.text):
+                raise NoScoreError(
+                    f"the endpoint's content filter removed the reply ({finish:.80})"
+                )
+            if finish != "length" or opens_with_answer(reply.text):
                 if problem:
                     self._tokens_needed = max(self._tokens_needed, limit)
                 return reply
@@ -184,6 +196,8 @@ class EndpointJudge(Judge):
         body = request_body(request, self.name, list(map(self._url, request.images)))
         if "json" not in rejected and not self.prompting.rubric.verbatim:
             body["response_format"] = {"type": "json_object"}
+        if "many logprobs" in rejected and request.top_logprobs:
+            body["top_logprobs"] = min(request.top_logprobs, _FEW_LOGPROBS)
         if "logprobs" in rejected:
             body.pop("logprobs", None)
             body.pop("top_logprobs", None)

@@ -43,8 +43,8 @@ def load_judge(
             `file.py:Class` or `module:Class`.
         model: Which of an endpoint's models to use.
         rubric: A rubric's name or file, for a model that has no `judge.json`.
-        api_key: The endpoint's key. The default is in SICS_API_KEY or OPENAI_API_KEY. A pickled
-            judge does not keep this argument, and reads those variables.
+        api_key: The endpoint's key. The default is in SICS_API_KEY, or in OPENAI_API_KEY for
+            OpenAI. A pickled judge does not keep this argument, and reads those variables.
         concurrency: How many requests an endpoint gets at the same time.
         timeout: How many seconds to wait for an endpoint's answer.
         max_tokens: The limit on an endpoint's reply, with its reasoning. By default, a reply that

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sics.chat.api_keys import check_one_service
 from sics.errors import InputError
 from sics.judges.base import Judge
 from sics.judges.custom import is_custom
@@ -26,6 +27,7 @@ def name_judges(words: Sequence[str], models: Sequence[str] = ()) -> dict[str, J
     """
     entries = list(map(split_name, words))
     urls = [index for index, (_, judge) in enumerate(entries) if is_endpoint(judge)]
+    check_one_service(entries[index][1] for index in urls)
     if models and not urls:
         raise InputError("--model picks one of an endpoint's models, and no judge is a URL.")
     if len(urls) > 1 and len(models) not in (0, 1, len(urls)):

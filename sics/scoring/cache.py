@@ -3,6 +3,8 @@
 Each verdict is one file, which appears by a rename. So any number of processes and nodes can share
 the cache with no locks, which network disks often lack. Earlier releases used one SQLite database.
 It is still read, and gets no new verdicts.
+
+If a server cannot show which weights it runs, its verdicts are stored under one piece of `Work`.
 """
 
 import sqlite3
@@ -16,6 +18,7 @@ from pydantic import ValidationError
 from sics.images.fingerprints import fingerprint
 from sics.io.cache_paths import verdicts_file, verdicts_folder
 from sics.io.files import digest, write_text
+from sics.io.outputs import Work
 from sics.records import Verdict
 from sics.runtime.logs import warn_once
 
@@ -23,13 +26,14 @@ from sics.runtime.logs import warn_once
 _PROMPT_VERSION = 1
 # An SQLite message that quotes damaged text fails to decode.
 _FAULTS = (OSError, sqlite3.Error, UnicodeDecodeError)
-_ADVICE = "Run `sics cache clear`, or set SICS_CACHE to another folder."
+_ADVICE = "Free some space, or set SICS_CACHE to another folder."
 
 
 class VerdictCache:
     """One judge's verdicts. No fault of the cache stops a run: a damaged entry is missing."""
 
-    def __init__(self, identity: str | None, explain: bool) -> None:
+    def __init__(self, identity: str | None, explain: bool, work: Work | None = None) -> None:
+        self._work = work
         self._scope = digest(identity, explain, _PROMPT_VERSION)
         self._explained_scope = digest(identity, True, _PROMPT_VERSION)
         self._folder, self._enabled = verdicts_folder(), bool(identity)
@@ -51,16 +55,14 @@ class VerdictCache:
     def get(self, key: str) -> Verdict | None:
         if not self._enabled:
             return None
-        try:
-            return Verdict.model_validate_json(self._path(key).read_bytes())
-        except (OSError, ValidationError):
-            return self._from_database(key)
+        verdict = self._read(self._own(key))
+        return verdict or (self._read(key) if self._work and self._work.inherits else None)
 
     def put(self, key: str, verdict: Verdict) -> None:
         if not self._enabled:
             return
         try:
-            write_text(self._path(key), verdict.model_dump_json(exclude_defaults=True))
+            write_text(self._path(self._own(key)), verdict.model_dump_json(exclude_defaults=True))
         except OSError as error:
             warn_once(f"new verdicts are not saved in {self._folder} ({error.strerror}). {_ADVICE}")
 
@@ -68,6 +70,15 @@ class VerdictCache:
         if self._database:
             self._database.close()
         self._database, self._enabled = None, False
+
+    def _own(self, key: str) -> str:
+        return digest(key, self._work.id) if self._work else key
+
+    def _read(self, key: str) -> Verdict | None:
+        try:
+            return Verdict.model_validate_json(self._path(key).read_bytes())
+        except (OSError, ValidationError):
+            return self._from_database(key)
 
     def _path(self, key: str) -> Path:
         name = digest(key)  # a caller's own key may be any text

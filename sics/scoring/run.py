@@ -11,6 +11,7 @@ from urllib.parse import quote
 from sics.errors import InputError, NoScoreError, PairError
 from sics.io.files import digest, write_lines
 from sics.io.jsonl import to_lines
+from sics.io.outputs import Work, current_work
 from sics.judges.base import Judge, JudgeInput, Outcome, Question, Usage
 from sics.judges.named_subjects import join_subjects, split_by_subject
 from sics.pairs import stream_pairs
@@ -60,7 +61,11 @@ class ScoringRun:
         cache: bool = True,
         limit: int | None = None,
         thrifty: bool = False,
+        work: Work | None = None,
     ) -> None:
+        if judge.served_as:
+            work = work or current_work(is_asking=limit != 0, is_new=not cache)
+            work = work and work.model_copy(update={"id": digest(work.id, judge.served_as)})
         self.asked = self.unasked = 0
         self._judge, self._requests = judge, jobs
         self._limit, self._thrifty = limit, thrifty
@@ -85,8 +90,11 @@ class ScoringRun:
                 due = ScoringRun(judge, jobs, explain, cache, limit=0, thrifty=True)._skipped
                 # This rank's part of the calls that a single process would make.
                 self._limit = sum(map(set(share).__contains__, self._in_order(due)[:limit]))
+        identity = judge.identity if cache else None
         with (
-            closing(VerdictCache(judge.identity if cache else None, explain)) as self._cache,
+            closing(
+                VerdictCache(identity, explain, work if judge.served_as else None)
+            ) as self._cache,
             progress(title, len(share), "pair", delay=2 if limit == 0 else 0) as self._bar,
         ):
             self._score(share, explain)
@@ -210,7 +218,10 @@ class ScoringRun:
         judge, total = self._judge, len(self._requests)
         if self._cache_hits:
             verdicts = max(total, self._question_count)
-            log.info(f"{self._cache_hits} of {verdicts} verdicts came from the cache.")
+            advice = (
+                " If the server's model has changed, add --overwrite." if judge.served_as else ""
+            )
+            log.info(f"{self._cache_hits} of {verdicts} verdicts came from the cache.{advice}")
         if judge.usage and judge.usage.prompt_tokens:
             log.info(f"The endpoint counted {judge.usage}.")
         if self._failures:
@@ -244,7 +255,12 @@ def _reference_of(request: ScoringRequest) -> tuple[str, ...]:
 
 
 def score_pairs(
-    judge: Judge, pairs: Iterable[Pair] | str | Path, *, explain: bool = False, cache: bool = True
+    judge: Judge,
+    pairs: Iterable[Pair] | str | Path,
+    *,
+    explain: bool = False,
+    cache: bool = True,
+    work: str | None = None,
 ) -> list[Score]:
     """Score many pairs, and cache the verdicts on disk.
 
@@ -253,6 +269,8 @@ def score_pairs(
         pairs: The pairs, or the path of a pairs file.
         explain: Whether to add explanations.
         cache: Whether to reuse cached verdicts and store each new one as it arrives.
+        work: A name for this piece of work. A server other than `sics serve` cannot show which
+            weights it runs, so only calls with the same name share its verdicts.
 
     Returns:
         One row per pair, in order. If a pair has no score, its `error` says why.
@@ -261,7 +279,8 @@ def score_pairs(
         >>> scores = sics.score_pairs(sics.load_judge("lite"), "pairs.jsonl")
     """
     pairs = stream_pairs(Path(pairs)) if isinstance(pairs, str | Path) else pairs
-    return list(ScoringRun(judge, list(map(ScoringRequest.of, pairs)), explain, cache))
+    requests, named = list(map(ScoringRequest.of, pairs)), Work(id=work) if work else None
+    return list(ScoringRun(judge, requests, explain, cache, work=named))
 
 
 def scores_path(folder: Path, judge: str) -> Path:

@@ -6,9 +6,10 @@ import pickle
 import pytest
 
 from sics import InputError, align, load_judge
-from sics.chat.api_keys import Credentials
-from tests.endpoint import fails, in_turn, says
-from tests.helpers import picture
+from sics.chat.api_keys import Credentials, check_one_service
+from sics.judges.specs import name_judges
+from tests.endpoint import fails, in_turn, mock_endpoint, says
+from tests.helpers import picture, sics
 
 PAIR = (picture(1), picture(2))
 GOOD = says('{"score": 4}')
@@ -37,23 +38,25 @@ def require_key(mock, key, refusal, methods=("GET", "POST")):
 
 
 @pytest.mark.parametrize(
-    ("url", "is_withheld"),
+    ("url", "gets_key"),
     [
-        ("https://api.openai.com/v1", False),
-        ("https://API.OpenAI.com:443/v1", False),
-        ("https://eu.api.openai.com/v1", False),
-        ("https://gateway.example/other/v1", False),
-        ("https://gateway.example:8443/v1", True),
-        ("https://api.openai.com.example/v1", True),
-        ("https://notapi.openai.com/v1", True),
-        ("https://host.example/api.openai.com", True),
+        ("https://api.openai.com/v1", True),
+        ("https://API.OpenAI.com:443/v1", True),
+        ("https://eu.api.openai.com/v1", True),
+        ("https://gateway.example/other/v1", True),
+        ("http://api.openai.com/v1", False),
+        ("http://gateway.example/v1", False),
+        ("https://gateway.example:8443/v1", False),
+        ("https://api.openai.com.example/v1", False),
+        ("https://notapi.openai.com/v1", False),
+        ("https://host.example/api.openai.com", False),
     ],
 )
-def test_only_openais_hosts_get_its_key_at_once(url, is_withheld, monkeypatch):
+def test_only_openais_hosts_get_its_key(url, gets_key, monkeypatch):
     """`Credentials` makes no connection."""
     monkeypatch.setenv("OPENAI_API_KEY", "secret-key")
     monkeypatch.setenv("OPENAI_BASE_URL", "https://gateway.example/v1")
-    assert Credentials(url, None).is_withheld == is_withheld
+    assert Credentials(url, None).key == ("secret-key" if gets_key else None)
 
 
 def test_a_host_that_needs_no_key_learns_nothing_of_the_account(mock, sent, monkeypatch, caplog):
@@ -70,15 +73,53 @@ def test_a_host_that_needs_no_key_learns_nothing_of_the_account(mock, sent, monk
     "refusal",
     [fails(401, "no"), fails(403, "Forbidden"), fails(400, "Missing Authorization header.")],
 )
-def test_a_host_gets_the_key_after_a_refusal_with_one_warning(mock, sent, refusal, methods, caplog):
+def test_a_host_that_asks_for_a_key_does_not_get_openais(mock, sent, refusal, methods):
     require_key(mock, "secret-key", refusal, methods)
-    assert [v.score for v in load_judge(mock.url, concurrency=4).score_batch([PAIR] * 6)] == [4] * 6
-    assert sent[0]["authorization"] is None
-    assert not any(h["openai-organization"] or h["openai-project"] for h in sent)
-    assert caplog.text.count(f"127.0.0.1:{mock.server_port} refused a request without a key") == 1
+    with pytest.raises(InputError, match=r"Set SICS_API_KEY.*OPENAI_API_KEY goes only to OpenAI"):
+        load_judge(mock.url, concurrency=4).score_batch([PAIR] * 6)
+    assert sent and "secret" not in "".join(map(str, sent))
 
 
-def test_a_chosen_key_or_host_needs_no_refusal(mock, sent, monkeypatch):
+def test_a_host_with_its_own_key_does_not_get_openais_custom_headers(mock, sent, monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway: secret\nAuthorization: Bearer secret")
+    assert load_judge(mock.url, api_key="given").score(*PAIR).score == 4
+    assert {headers["authorization"] for headers in sent} == {"Bearer given"}
+    assert "secret" not in "".join(map(str, sent))
+
+
+def test_a_redirect_takes_no_key_or_header_to_another_host(mock, sent, monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway: secret-header")
+    with mock_endpoint() as gateway:
+        monkeypatch.setenv("OPENAI_BASE_URL", gateway.url)
+        gateway.guard = lambda request: (307, {}, {"location": mock.url + request.path})
+        assert load_judge(gateway.url).score(*PAIR).score == 4
+        assert gateway.authorization == "Bearer secret-key"
+    assert sent and "secret" not in "".join(map(str, sent))
+
+
+def test_one_key_is_not_sent_to_several_hosts(monkeypatch):
+    """`check_one_service` makes no connection."""
+    urls = ["https://a.example/v1", "http://127.0.0.1:8000/v1", "http://localhost:8001/v1"]
+    check_one_service(urls)
+    with pytest.raises(InputError, match="api_key would be sent"):
+        check_one_service(urls, "given")
+    monkeypatch.setenv("SICS_API_KEY", "ours")
+    check_one_service(urls[1:])
+    with pytest.raises(InputError, match=r"SICS_API_KEY_A_EXAMPLE, SICS_API_KEY_127_0_0_1_8000"):
+        name_judges(urls)
+    monkeypatch.setenv("SICS_API_KEY_A_EXAMPLE", "theirs")
+    check_one_service(urls)
+    assert [Credentials(url, None).key for url in urls] == ["theirs", "ours", "ours"]
+
+
+def test_an_empty_host_variable_means_no_key(mock, sent, pairs_file, monkeypatch):
+    monkeypatch.setenv("SICS_API_KEY", "secret")
+    monkeypatch.setenv(f"SICS_API_KEY_127_0_0_1_{mock.server_port}", "")
+    assert sics("score", "--pairs", pairs_file, "--judge", mock.url).returncode == 0
+    assert {headers["authorization"] for headers in sent} == {None}
+
+
+def test_a_chosen_key_or_host_gets_that_key(mock, sent, monkeypatch):
     def first_request(**options):
         load_judge(mock.url, **options)
         return sent[-1]["authorization"], sent[-1]["openai-organization"]
@@ -109,6 +150,7 @@ def test_a_key_need_not_list_models_if_the_model_is_named(mock, status):
 @pytest.mark.parametrize("variable", ["SICS_API_KEY", "OPENAI_API_KEY"])
 def test_a_pickled_judge_reads_its_key_from_the_environment(mock, sent, variable, monkeypatch):
     monkeypatch.setenv(variable, "secret-key")
+    monkeypatch.setenv("OPENAI_BASE_URL", mock.url if variable == "OPENAI_API_KEY" else "")
     require_key(mock, "secret-key", fails(403, "Forbidden"))
     judge = load_judge(mock.url, max_tokens=77)
     verdict = judge.score(*PAIR)

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 import pytest
 
 from sics import InputError, SicsError, load_judge
-from tests.endpoint import fails, in_turn, says
+from tests.endpoint import fails, in_turn, says, token
 from tests.helpers import picture
 
 PAIR = (picture(1), picture(2))
@@ -37,10 +37,30 @@ def scores(mock, count, **options):
     ],
 )
 def test_refused_log_probabilities_are_omitted_and_nothing_else(mock, refusal):
-    asked = in_turn(mock, refusal, GOOD)
+    asked = in_turn(mock, refusal, refusal, GOOD)
     assert scores(mock, 2) == [4, 4]
-    assert ["logprobs" in body for body in asked] == [True, False, False]
+    assert [body.get("top_logprobs") for body in asked] == [20, 5, None, None]
     assert all("response_format" in body for body in asked)
+
+
+@pytest.mark.parametrize("message", ["Range of top_logprobs should be [0, 5]", "Bad request"])
+def test_a_host_that_caps_the_log_probabilities_still_gives_continuous_scores(mock, message):
+    tokens, asked = [token('{"score": '), token("4", _4=0.75, _3=0.25), token("}")], []
+
+    def answer(body):
+        asked.append(count := body.get("top_logprobs", 0))
+        return fails(400, message) if count > 5 else says('{"score": 4}', tokens if count else None)
+
+    mock.answer = answer
+    assert scores(mock, 2) == pytest.approx([3.75, 3.75])
+    assert asked == [20, 5, 5]
+
+
+@pytest.mark.parametrize("message", [{}, {"message": None}, {"message": {"content": '{"sco'}}])
+def test_a_content_filter_is_named_with_its_reason(mock, message):
+    reason = "content_filter: PROHIBITED_CONTENT"
+    in_turn(mock, (200, {"choices": [message | {"finish_reason": reason}]}))
+    assert f"filter removed the reply ({reason})" in load_judge(mock.url).score(*PAIR).error
 
 
 @pytest.mark.parametrize(

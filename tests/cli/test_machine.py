@@ -3,6 +3,8 @@ import re
 import sys
 
 from sics.cli import doctor
+from sics.io.files import write_text
+from tests.endpoint import in_turn, says
 from tests.helpers import sics
 
 
@@ -56,11 +58,21 @@ def test_the_doctor_names_extensions_that_were_built_for_another_torch(tmp_path,
 
 def test_the_cache_is_shown_and_cleared_and_other_files_stay(train, tmp_path, monkeypatch):
     monkeypatch.setenv("SICS_CACHE", str(tmp_path))
-    (tmp_path / "mine.txt").write_text("mine")
+    write_text(tmp_path / "models/mine/model.onnx", "mine")
     train(max_steps=1)
     assert f"{tmp_path}: 20 encoded images" in sics("cache").stdout
     assert "removed 20" in sics("cache", "clear").stdout
-    assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]
+    assert [path.name for path in tmp_path.rglob("*")] == ["models", "mine", "model.onnx"]
+
+
+def test_verdicts_are_cleared_only_on_request(mock, pairs_file, tmp_path):
+    asked = in_turn(mock, says('{"score": 4}'))
+    (earlier := tmp_path / "cache/verdicts.sqlite").parent.mkdir()
+    earlier.touch()
+    for flags, requests in [([], 15), ([], 15), (["--verdicts"], 30)]:
+        assert sics("cache", "clear", *flags).returncode == 0
+        sics("score", "--pairs", pairs_file, "--judge", mock.url, "--out", tmp_path / "s.jsonl")
+        assert (len(asked), earlier.exists()) == (requests, not flags)
 
 
 def test_fetch_finds_the_models_of_recipes_judges_and_baselines(judge, qwen, dinov2, tmp_path):

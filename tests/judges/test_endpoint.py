@@ -42,7 +42,8 @@ def test_what_a_server_rejects_is_left_out_from_then_on(mock, field, message):
     mock.answer = lambda b: asked.append(b) or (refusal if field in b else says('{"score": 2}'))
     for verdict in load_judge(mock.url, concurrency=1).score_batch([PAIR] * 3):
         assert (verdict.score, verdict.method, verdict.judge) == (2, "parsed", "theirs")
-    assert [field in body for body in asked] == [True, False, False, False]
+    refused = 2 if field == "logprobs" else 1  # it asks for fewer before it asks for none
+    assert [field in body for body in asked] == [True] * refused + [False] * 3
     assert {body["messages"][-1]["role"] for body in asked} == {"user"}
 
 

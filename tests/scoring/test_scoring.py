@@ -221,10 +221,10 @@ def test_an_explained_verdict_answers_the_plain_question(kind, pairs, siglip, re
         in_turn(source, says('{"score": 4}'))
     judge, pairs = sics.load_judge(getattr(source, "url", source)), pairs[:2]
     plain = sics.score_pairs(judge, pairs, cache=False)
-    explained = sics.score_pairs(judge, pairs, explain=True)
+    explained = sics.score_pairs(judge, pairs, explain=True, work="one")
     assert (explained != plain) == (kind in ("lite", "judge"))
     judge._judge = None  # any call would now fail
-    assert sics.score_pairs(judge, pairs) == plain
+    assert sics.score_pairs(judge, pairs, work="one") == plain
 
 
 def test_an_own_judge_is_asked_again_unless_it_says_that_explaining_keeps_its_score(pairs):

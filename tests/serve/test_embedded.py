@@ -1,6 +1,5 @@
 import os
 import shutil
-import socket
 import subprocess
 from contextlib import closing
 from queue import SimpleQueue
@@ -64,14 +63,28 @@ def test_a_busy_port_is_refused(embedded, judge):
 
 
 @pytest.mark.parametrize(
-    ("host", "key", "warned"),
-    [("0.0.0.0", None, True), ("0.0.0.0", KEY, False), ("::1", None, False)],
+    ("flags", "has_key", "is_printed"),
+    [
+        (["--host=0.0.0.0"], True, True),
+        (["--host=0.0.0.0", "--api-key= "], True, True),
+        (["--host=0.0.0.0", f"--api-key={KEY}"], True, False),
+        (["--host=0.0.0.0", "--no-api-key"], False, False),
+        (["--host=::1"], False, False),
+    ],
 )
-def test_a_public_address_with_no_key_is_warned_of(host, key, warned, monkeypatch, caplog):
-    monkeypatch.setattr(socket.socket, "bind", lambda *_: None)
-    monkeypatch.setattr(server, "_serve_embedded", lambda *_: None)
-    server.serve({}, ServeOptions(host=host, api_key=key))
-    assert ("anyone who can reach" in caplog.text) == warned
+def test_a_public_address_gets_a_key_unless_the_user_asks_for_none(
+    flags, has_key, is_printed, qwen, monkeypatch
+):
+    keys = []
+
+    def announce(sources, options):  # nothing listens
+        keys.append(options.api_key)
+        server._announce_when_ready(server._config(sources, options), options, lambda: True)
+
+    monkeypatch.setattr(server, "health", lambda *_: True)
+    monkeypatch.setattr(server, "serve", announce)
+    printed = sics("serve", qwen, *flags).stderr
+    assert (bool(keys[0]), str(keys[0]) in printed) == (has_key, is_printed)
 
 
 def test_an_adapter_that_changes_nothing_stops_the_server(judge, warm_sics, tmp_path):

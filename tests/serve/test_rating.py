@@ -24,6 +24,7 @@ from tests.helpers import (
     blends,
     pair_rows,
     picture,
+    rating,
     read_lines,
     sics,
     sics_process,
@@ -152,8 +153,10 @@ def test_a_choice_is_blind_stored_for_the_right_side_and_guarded(tmp_path):
         assert "100% of the time" in view["summary"][-1]
         for route in "/pairs.jsonl", "/images/../pairs.jsonl", f"/images/{body['question']}/3":
             assert ask(port, route, Authorization=key) == 404
-        second = sics("rate", pairs, f"--out={tmp_path / 'rated.jsonl'}", f"--port={port}")
-        assert "another `sics rate`" in second.stderr
+        (tmp_path / "link.jsonl").symlink_to("rated.jsonl")
+        for name in "rated.jsonl", "link.jsonl":
+            second = sics("rate", pairs, f"--out={tmp_path / name}", f"--port={port}")
+            assert second.returncode == 2 and "another command is writing" in second.stderr
     assert [choice.share for choice in choices_in(read_pairs(tmp_path / "rated.jsonl"))] == [1] * 8
     with rating_server(pairs, port):
         assert ask(port, "/resume", {"rater": "c"}, Origin="http://other.invalid") == 403
@@ -174,6 +177,21 @@ def test_no_other_file_is_overwritten(out, cause, tmp_path):
     write_rows(tmp_path / "pairs.jsonl", rows[:3]), write_rows(tmp_path / "other.jsonl", rows)
     result = sics("rate", "pairs.jsonl", f"--out={out}", cwd=tmp_path)
     assert result.returncode == 2 and cause in result.stderr
+
+
+def test_answers_are_added_to_a_teachers_file_through_its_link(tmp_path):
+    rows = pair_rows(tmp_path, subjects=2)
+    teacher = [row | {"ratings": [rating(3, rater="t", source="model")], "own": 1} for row in rows]
+    file = write_rows(tmp_path / "teacher.jsonl", [*teacher[:4], rows[4] | {"ratings": []}])
+    (tmp_path / "rated.jsonl").symlink_to(file.name)
+    pairs, port = unrated(write_rows(tmp_path / "pairs.jsonl", rows)), free_port()
+    with rating_server(pairs, port, "--overlap=1"):
+        view = ask(port, "/resume", {"rater": "a"})
+        ask(port, "/answer", {"rater": "a", "question": view["question"], "score": 1})
+    saved = read_pairs(file)
+    assert (tmp_path / "rated.jsonl").is_symlink() and len(saved) >= 5
+    assert [(p.ratings[0].rater, p.others["own"]) for p in saved[:4]] == [("t", 1)] * 4
+    assert sum(r.source == "human" for pair in saved for r in pair.ratings) == 1
 
 
 def test_a_second_round_asks_only_the_people_who_have_not_rated(tmp_path):
