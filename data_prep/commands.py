@@ -66,6 +66,7 @@ def import_(
     pattern: options.PatternOption = None,
     ranks: Annotated[bool, typer.Option("--ranks", help="A form's numbers are ranks.")] = False,
     namesakes: NamesakesOption = None,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Turn tables, other tools' files or folders of images into a pairs file."""
     columns = {plain_name(field): name for field, name in settings(column, "--column")}
@@ -74,7 +75,13 @@ def import_(
     left_out_by = settings(without, "--without")
     meaning = RatingOptions(load_rubric(rubric), limits, source, left_out_by, listed(model_raters))
     summary = import_pairs(
-        sources, out, read_options, meaning, skip_refused=skip_refused, namesakes=namesakes
+        sources,
+        out,
+        read_options,
+        meaning,
+        skip_refused=skip_refused,
+        namesakes=namesakes,
+        overwrite=overwrite,
     )
     for note in summary.notes:
         log.info(note)
@@ -103,11 +110,12 @@ def check(
     test: Annotated[Path | None, typer.Option(help="Test pairs, to check for leaks.")] = None,
     out: Annotated[Path, typer.Option(help="The folder for the findings.")] = Path("sics-check"),
     rubric: options.RubricsOption = None,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Find broken images, duplicates, leaks and doubtful ratings."""
     from .checks.run import SHEET_FILE, check_pairs
 
-    report = check_pairs(pairs, out, test, rubric)
+    report = check_pairs(pairs, out, test, rubric, overwrite=overwrite)
     print(*report.summary, sep="\n")
     for kind, findings in report.findings.items():
         print(f"{'problem' if findings[0].is_problem else 'suspect'}: {kind}: {len(findings)}")
@@ -128,11 +136,14 @@ def synth(
     subjects: Annotated[str, typer.Option(metavar="A,B", help="Use only these subjects.")] = "",
     classes: Annotated[Path | None, typer.Option(help="Lines of `subject,class`.")] = None,
     seed: Annotated[int, typer.Option(help="Random seed for the changes.")] = 0,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Make rated pairs from photos of subjects, by controlled changes."""
     from .synthetic.from_photos import PAIRS_FILE, synthesise
 
-    pairs = synthesise(photos, out, subjects=listed(subjects), classes=classes, seed=seed)
+    pairs = synthesise(
+        photos, out, subjects=listed(subjects), classes=classes, seed=seed, overwrite=overwrite
+    )
     for kind, count in Counter(pair.others["kind"] for pair in pairs).items():
         print(f"{kind}: {counted(count, 'pair')}")
     log.info(f"Wrote {out / PAIRS_FILE}")
@@ -143,9 +154,10 @@ def tasks(
     pairs: PairsArgument,
     out: Annotated[Path, typer.Option(help="The folder for the project's files.")],
     rubric: options.RubricOption = None,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Write a Label Studio project in which people rate these pairs."""
-    print(counted(write_tasks(pairs, out, rubric), "task"))
+    print(counted(write_tasks(pairs, out, rubric, overwrite=overwrite), "task"))
     log.info(
         "Start Label Studio with LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true and\n"
         f"LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT={out.resolve()}\n"
@@ -176,6 +188,7 @@ def build(
         bool, typer.Option("--sharegpt", help="Also write ShareGPT, for other trainers.")
     ] = False,
     namesakes: NamesakesOption = None,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Turn rated pairs into chat examples, split by subject."""
     info = build_dataset(
@@ -191,6 +204,7 @@ def build(
         balance=balance,
         sharegpt=sharegpt,
         namesakes=namesakes,
+        overwrite=overwrite,
     )
     for name, split in info.splits.items():
         counts = [counted(split.pairs, "pair"), counted(len(split.subjects), "subject")]
@@ -208,6 +222,7 @@ def sample(
     out: Annotated[Path, typer.Option(help="The folder for the images and pairs.jsonl.")],
     subjects: Annotated[int, typer.Option(min=1, help="Subjects to draw.")] = DEFAULT_SUBJECTS,
     seed: Annotated[int, typer.Option(help="Random seed for the drawings.")] = 0,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Draw a toy set of rated pairs."""
-    print(draw_sample(out, subjects, seed))
+    print(draw_sample(out, subjects, seed, overwrite))

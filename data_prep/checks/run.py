@@ -6,7 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import get_args
 
-from sics.io.files import check_outputs, staged
+from sics.io.files import staged
+from sics.io.outputs import claim
 from sics.pairs import read_pairs
 from sics.preferences import labelled
 from sics.records import Pair, Source
@@ -42,6 +43,8 @@ def check_pairs(
     out: str | Path,
     test: str | Path | None = None,
     rubric: RubricNames = None,
+    *,
+    overwrite: bool = False,
 ) -> CheckReport:
     """Find broken images, duplicates, leaks into a test file and doubtful ratings.
 
@@ -50,6 +53,7 @@ def check_pairs(
         out: The folder for `suspects.html`, which shows the images, and `findings.csv`.
         test: A pairs file whose subjects and images must not appear in `pairs`.
         rubric: The rubric or rubrics, as for `build_dataset`.
+        overwrite: Allow other work in `out` to be replaced.
 
     Returns:
         A summary, the agreement among raters, and the findings by kind.
@@ -59,7 +63,12 @@ def check_pairs(
         >>> report.findings.get("leak")
     """
     pairs, out, test = Path(pairs), Path(out), Path(test) if test else None
-    check_outputs([out / SHEET_FILE, out / FINDINGS_FILE], filter(None, [pairs, test]))
+    files, inputs = (out / FINDINGS_FILE, out / SHEET_FILE), filter(None, [pairs, test])
+    with claim(*files, inputs=inputs, overwrite=overwrite, mark='"line","finding"'):
+        return _check(pairs, out, test, rubric)
+
+
+def _check(pairs: Path, out: Path, test: Path | None, rubric: RubricNames) -> CheckReport:
     rubrics = Rubrics(rubric)
     rows, test_rows = read_pairs(pairs), read_pairs(test) if test else []
     groups = rubrics.group(rubrics.one_per_pair(rows))
@@ -81,7 +90,7 @@ def check_pairs(
     values = {"name": pairs.name, "report": report, "max_findings": _MAX_PICTURED_PER_KIND}
     values |= {"advice": ADVICE, "line_of": _line_of}
     page = render(__package__, SHEET_FILE, preview=cache(preview), **values)
-    with staged(out) as scratch:
+    with staged(out, last=FINDINGS_FILE) as scratch:
         (scratch / SHEET_FILE).write_text(page, encoding="utf-8", errors="backslashreplace")
         (scratch / FINDINGS_FILE).write_text(_table(report).csv(), "utf-8", "backslashreplace")
     return report

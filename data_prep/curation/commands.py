@@ -8,10 +8,10 @@ import typer
 
 from sics.cli import options
 from sics.errors import UNSCORED_STATUS, InputError, PairError, refuse
-from sics.io.files import check_outputs
+from sics.io.outputs import claim
 from sics.io.spreadsheets import as_number, plain_name
 from sics.judges.registry import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT, is_endpoint, load_judge
-from sics.pairs import pair_files, read_pairs, write_pairs
+from sics.pairs import pair_files, pair_row, read_pairs
 from sics.runtime.logs import counted, log
 from sics.scoring.run import UNASKED
 
@@ -45,6 +45,7 @@ def caption(
     timeout: options.TimeoutOption = DEFAULT_TIMEOUT,
     max_tokens: options.MaxTokensOption = None,
     max_pixels: options.MaxPixelsOption = None,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Caption each image for the characteristics that it passed, and join the captions."""
     from sics.chat.openai_client import OpenAIClient
@@ -64,11 +65,11 @@ def caption(
     if pairs.is_dir():
         raise InputError(f"{pairs} is a folder. {_LABEL_FIRST}")
     rows = read_pairs(pairs)
-    check_outputs([out], [pairs, *(file for row in rows for file in pair_files(row))])
+    inputs = [pairs, *(file for row in rows for file in pair_files(row))]
     if any(map(is_caption, rows)):
         raise InputError(
             f"{pairs} is already captioned. Give the file that `sics data label` wrote. "
-            "The captions are cached, so they are not paid for again."
+            "With the same --out, the captions are not paid for again."
         )
     if (unrated := sum(not characteristic_scores(row) for row in rows)) == len(rows):
         raise InputError(f"{pairs} has no scores for the six characteristics. {_LABEL_FIRST}")
@@ -79,17 +80,23 @@ def caption(
     checker = load_judge(judge, model=model, rubric=ALIGNMENT_RUBRIC, timeout=timeout, **limits)
     writer = Writer(OpenAIClient(judge, None, timeout), model, None, **limits)
     captioning = Captioning(images, writer, checker, min_alignment, languages)
-    print(f"{len(images)} of {counted(len(rows), 'image')} passed a characteristic")
-    limit = "" if max_calls is None else f" The limit is {max_calls}."
-    print(
-        f"At most {counted(captioning.calls_due(), 'call')} to make, "
-        f"and one more for each unusable reply.{limit}",
-        flush=True,
-    )
-    if dry_run:
-        return
-    captions = captioning.caption(calls := CappedCalls(max_calls))
-    write_pairs(out, (caption.as_pair() for caption in captions))
+    given = [pair_row(row, out.parent) for row in rows]
+    with claim(out, inputs=inputs, overwrite=overwrite) as output:
+        # The captions that are in --out already must come from the cache, or they would be lost.
+        cached = [caption.as_pair() for caption in captioning.caption(CappedCalls(0))]
+        output.check_rows([*given, *(pair_row(pair, out.parent) for pair in cached)])
+        print(f"{len(images)} of {counted(len(rows), 'image')} passed a characteristic")
+        limit = "" if max_calls is None else f" The limit is {max_calls}."
+        print(
+            f"At most {counted(captioning.calls_due(), 'call')} to make, "
+            f"and one more for each unusable reply.{limit}",
+            flush=True,
+        )
+        if dry_run:
+            return
+        captions = captioning.caption(calls := CappedCalls(max_calls))
+        output.work.is_partial = bool(calls.prevented)
+        output.write_rows((pair_row(c.as_pair(), out.parent) for c in captions), safe=given)
 
     written = Counter(caption.track for caption in captions if caption.text)
     print(f"{counted(written.total(), 'caption')}, after {counted(calls.made, 'call')}")

@@ -3,11 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from sics.errors import InputError
 from sics.io.files import check_outputs, staged, write_text
 from sics.io.jsonl import to_lines
+from sics.io.outputs import Claim, claim
 from sics.io.spreadsheets import plain_name
 from sics.pairs import relative
 from sics.records import Pair
@@ -70,22 +72,28 @@ def is_language(code: str) -> bool:
     return bool(re.fullmatch(r"[a-z]{2,3}(-[A-Za-z0-9]{2,8}){0,3}", code))
 
 
-def check_suite_folder(folder: Path, inputs: Sequence[Path], overwrite: bool) -> None:
-    """Images are matched to prompts by row number, so a changed suite would mislabel them."""
-    existing = _suite_files(folder)
-    check_outputs([_file(folder, SOURCE_LANGUAGE, REASONING), *existing], inputs)
-    if existing and not overwrite:
-        raise InputError(f"{folder} already has a suite. Choose another --out, or add --overwrite.")
+def claim_suite(
+    folder: Path, inputs: Sequence[Path], overwrite: bool
+) -> AbstractContextManager[Claim]:
+    check_outputs(_suite_files(folder), inputs)
+    first = _file(folder, SOURCE_LANGUAGE, REASONING)
+    return claim(first, overwrite=overwrite, folders=[folder / _CAPTIONS])
 
 
-def write_suite(folder: Path, rows: Sequence[Pair]) -> None:
+def write_suite(folder: Path, rows: Sequence[Pair], output: Claim) -> None:
     """Write `captions/<language>/<track>.jsonl`, in place of any earlier suite."""
-    with staged(folder, remove=_suite_files(folder)) as scratch:
-        for track, own in by_track(rows).items():
-            for language in _prompts(own[0]):
-                home = _file(folder, language, track).parent
-                lines = to_lines(_suite_row(row, language, home) for row in own)
-                write_text(_file(scratch, language, track), lines)
+    texts = {}
+    for track, own in by_track(rows).items():
+        for language in _prompts(own[0]):
+            path = _file(folder, language, track)
+            texts[path] = to_lines(_suite_row(row, language, path.parent) for row in own)
+    earlier, home = _suite_files(folder), folder / _CAPTIONS
+    # Images are matched to prompts by row number, so a changed suite would mislabel them.
+    if any(path.read_text("utf-8", "replace") != texts.get(path) for path in earlier):
+        output.protect("already has a suite with other prompts", folder)
+    with staged(home, remove=earlier) as scratch:
+        for path, text in texts.items():
+            write_text(scratch / path.relative_to(home), text)
 
 
 def _suite_row(row: Pair, language: str, home: Path) -> dict[str, str]:

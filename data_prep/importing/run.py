@@ -10,10 +10,11 @@ from pydantic_core import PydanticSerializationError
 
 from sics.errors import InputError, PairError, describe, refuse
 from sics.images.duplicates import ImageIndex
-from sics.io.files import check_outputs, staged
+from sics.io.files import check_outputs, reporting_full_disk, scratch_in
+from sics.io.outputs import claim
 from sics.io.spreadsheets import Fields, as_text, is_blank, plain_name
 from sics.output_folders import read_references
-from sics.pairs import pair_files, write_pairs
+from sics.pairs import pair_files, pair_row
 from sics.preferences import preferences_of, set_preferences
 from sics.records import Pair, Rating
 from sics.rubric import Rubric
@@ -57,6 +58,7 @@ def import_pairs(
     *,
     skip_refused: bool = False,
     namesakes: Namesakes | None = None,
+    overwrite: bool = False,
 ) -> ImportSummary:
     """Convert tables, other tools' files, folders of images or hub datasets to a pairs file.
 
@@ -70,6 +72,7 @@ def import_pairs(
         skip_refused: Import the valid rows and list the others. By default, a bad row raises
             `InputError` and nothing is written.
         namesakes: As for `build_dataset`.
+        overwrite: Allow other work in `out` to be replaced.
 
     Returns:
         The pairs, the row counts, and notes on what was assumed.
@@ -80,9 +83,12 @@ def import_pairs(
     """
     paths = [Path(sources)] if isinstance(sources, str | Path) else list(map(Path, sources))
     out, layout, meaning = Path(out), layout or ReadOptions(), meaning or RatingOptions()
-    check_outputs([out], paths)
     store = out.parent.resolve() / f"{out.stem}-images"
-    with staged(out.parent) as scratch:
+    with (
+        claim(out, inputs=paths, overwrite=overwrite) as output,
+        reporting_full_disk(out.parent),
+        scratch_in(output.path.parent, output.path.name) as scratch,
+    ):
         images = ImageResolver(scratch / store.name, store)
         summary = _read_sources(paths, layout, meaning, images, namesakes, skip_refused)
         if summary.refused and not (skip_refused and summary.pairs):
@@ -92,8 +98,10 @@ def import_pairs(
         if not summary.pairs:
             raise InputError(f"{paths[0]} has no rows to import.")
         check_outputs([out], (image for pair in summary.pairs for image in pair_files(pair)))
+        rows = [pair_row(pair, out.parent) for pair in summary.pairs]
+        output.check_rows(rows)
         images.keep()
-    write_pairs(out, summary.pairs)
+        output.write_rows(rows)
     return summary
 
 

@@ -9,17 +9,18 @@ from sics.cli import options
 from sics.cli.options import settings
 from sics.cli.processes import on_ranks
 from sics.errors import UNSCORED_STATUS, InputError, refuse
-from sics.io.files import check_outputs
+from sics.io.outputs import claim
 from sics.io.spreadsheets import as_number
 from sics.judges.registry import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT
 from sics.judges.specs import is_named_by_host, name_files, name_judges
-from sics.pairs import pair_files, read_pairs, write_pairs
+from sics.pairs import pair_files, pair_row, read_pairs
 from sics.runtime.logs import counted, log
+from sics.scoring.distributed import dismiss_other_ranks
 from sics.scoring.run import UNASKED, score_pairs
 from sics.scoring.score_files import read_scores
 
 from ..curation.prompt_files import read_prompts
-from ..curation.tracks import check_suite_folder, write_suite
+from ..curation.tracks import claim_suite, write_suite
 from ..importing.run import pair_folders
 from ..options import PairsArgument, PairsOut, ReferencesOption, Repeated
 from .image_sets import read_image_set
@@ -57,6 +58,7 @@ def label(
     pattern: options.PatternOption = None,
     batch_size: options.BatchSizeOption = None,
     processes: options.ScoringProcessesOption = None,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Score and explain pairs with one or more teacher models."""
     if pairs and not (references or outputs):
@@ -67,33 +69,36 @@ def label(
         raise InputError(
             "give either a pairs file or a folder, or both --references and --outputs."
         )
-    check_outputs(
-        [out], [*filter(None, [pairs]), *(image for p in rows for image in pair_files(p))]
-    )
+    inputs = [*filter(None, [pairs]), *(image for p in rows for image in pair_files(p))]
     load_options = {"concurrency": concurrency, "timeout": timeout, "device": device}
     load_options |= {"max_tokens": max_tokens, "max_pixels": max_pixels, "batch_size": batch_size}
-    teachers = {}
-    for name, spec in name_judges(judge, model or []).items():
-        teacher = spec.load(rubric=rubric, precision=precision, **load_options)
-        use_model_name = is_named_by_host(name, spec) and teacher.name not in teachers
-        teachers[teacher.name if use_model_name else name] = teacher
-    labelling = Labelling(rows, teachers, also_rated)
-    if pairs and pairs.is_dir() and labelling.needs_references:
-        raise InputError(
-            "a folder by itself has no references. Give --references and --outputs, "
-            "or a --rubric that judges one image, such as flux-reason."
+    with claim(out, inputs=inputs, overwrite=overwrite) as output:
+        teachers = {}
+        for name, spec in name_judges(judge, model or []).items():
+            teacher = spec.load(rubric=rubric, precision=precision, **load_options)
+            use_model_name = is_named_by_host(name, spec) and teacher.name not in teachers
+            teachers[teacher.name if use_model_name else name] = teacher.known_as(name)
+        labelling = Labelling(rows, teachers, also_rated)
+        if pairs and pairs.is_dir() and labelling.needs_references:
+            raise InputError(
+                "a folder by itself has no references. Give --references and --outputs, "
+                "or a --rubric that judges one image, such as flux-reason."
+            )
+        output.check_rows(pair_row(pair, out.parent) for pair in labelling.planned())
+        calls = labelling.calls_due()
+        per_teacher = ", ".join(f"{count} to {name}" for name, count in calls.items())
+        limit = "" if max_calls is None else f" The limit is {max_calls}."
+        print(
+            f"{counted(sum(calls.values()), 'call')} to make ({per_teacher}), "
+            f"and one more for each reply with no score.{limit}",
+            flush=True,
         )
-    calls = labelling.calls_due()
-    per_teacher = ", ".join(f"{count} to {name}" for name, count in calls.items())
-    limit = "" if max_calls is None else f" The limit is {max_calls}."
-    print(
-        f"{counted(sum(calls.values()), 'call')} to make ({per_teacher}), "
-        f"and one more for each reply with no score.{limit}",
-        flush=True,
-    )
-    if dry_run:
-        return
-    outcomes = labelling.label(out, max_calls)
+        if dry_run:
+            return
+        outcomes = labelling.label(max_calls)
+        dismiss_other_ranks()
+        output.work.is_partial = UNASKED in outcomes
+        output.write_rows(pair_row(pair, out.parent) for pair in rows)
     ratings = outcomes.pop("rated", 0)
     print(f"{counted(ratings, 'rating')}, after {counted(labelling.calls, 'call')}")
     for name, teacher in teachers.items():
@@ -146,7 +151,7 @@ def select(
     embedder: Annotated[
         str, typer.Option(help="The sentence-transformers model for --diverse.")
     ] = PROMPT_EMBEDDER,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a suite.")] = False,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Pick pairs for people to rate, keep those within thresholds, or pick diverse prompts."""
     from . import select as picking
@@ -165,36 +170,48 @@ def select(
     refuse([f"two are named {name!r}. Write NAME=VALUE." for name in files.keys() & judges.keys()])
     selected = rows = read_prompts(pairs) if diverse else read_pairs(pairs)
     inputs = [pairs, *files.values(), *(file for row in rows for file in pair_files(row))]
-    if is_suite := bool(diverse and (out.is_dir() or not out.suffix)):
-        check_suite_folder(out, inputs, overwrite)
-    else:
-        check_outputs([out], inputs)
-    by_judge = {name: read_scores(path, name, rows) for name, path in files.items()}
-    for name, spec in judges.items():
-        scorer = spec.load(rubric=rubric, max_tokens=max_tokens, max_pixels=max_pixels)
-        by_judge[name] = score_pairs(scorer, rows)
-    if thresholds or maxima:
-        selected, dropped = picking.at_least(rows, by_judge, thresholds, maxima)
-        for name, drop in dropped.items():
-            below = f"{drop.below} below {thresholds[name]:g}, " if name in thresholds else ""
-            above = f"{drop.above} above {maxima[name]:g}, " if name in maxima else ""
-            print(f"{name}: {below}{above}{drop.no_value} with no value")
-    if diverse and selected:
-        from ..curation.diverse import diverse_prompts
+    is_suite = bool(diverse and (out.is_dir() or not out.suffix))
+    given = [] if is_suite else [pair_row(row, out.parent) for row in rows]
+    claimed = (
+        claim_suite(out, inputs, overwrite)
+        if is_suite
+        else claim(out, inputs=inputs, overwrite=overwrite)
+    )
+    with claimed as output:
+        if not is_suite:
+            output.check_rows(given)
+        by_judge = {name: read_scores(path, name, rows) for name, path in files.items()}
+        for name, spec in judges.items():
+            scorer = spec.load(rubric=rubric, max_tokens=max_tokens, max_pixels=max_pixels)
+            by_judge[name] = score_pairs(scorer.known_as(name), rows)
+        if thresholds or maxima:
+            selected, dropped = picking.at_least(rows, by_judge, thresholds, maxima)
+            for name, drop in dropped.items():
+                below = f"{drop.below} below {thresholds[name]:g}, " if name in thresholds else ""
+                above = f"{drop.above} above {maxima[name]:g}, " if name in maxima else ""
+                print(f"{name}: {below}{above}{drop.no_value} with no value")
+        if diverse and selected:
+            from ..curation.diverse import diverse_prompts
 
-        selected = diverse_prompts(selected, diverse, embedder, best, seed, for_suite=is_suite)
-    elif count and mode == "random":
-        selected = picking.at_random(selected, count, seed)
-    elif count and mode == "stratified":
-        opinions = picking.opinions_on(rows, by_judge)
-        selected = picking.stratified(selected, opinions, count, seed, by or [])
-    elif count:
-        selected = picking.most_worth_rating(selected, picking.opinions_on(rows, by_judge), count)
-    if not selected:
-        causes = ["--count skips human-rated pairs."] if count else []
-        causes += ["Try a lower --min or a higher --max."] if thresholds or maxima else []
-        raise InputError(" ".join([f"none of the {len(rows)} pairs is left.", *causes]))
-    (write_suite if is_suite else write_pairs)(out, picking.with_scores(selected, by_judge))
+            selected = diverse_prompts(selected, diverse, embedder, best, seed, for_suite=is_suite)
+        elif count and mode == "random":
+            selected = picking.at_random(selected, count, seed)
+        elif count and mode == "stratified":
+            opinions = picking.opinions_on(rows, by_judge)
+            selected = picking.stratified(selected, opinions, count, seed, by or [])
+        elif count:
+            selected = picking.most_worth_rating(
+                selected, picking.opinions_on(rows, by_judge), count
+            )
+        if not selected:
+            causes = ["--count skips human-rated pairs."] if count else []
+            causes += ["Try a lower --min or a higher --max."] if thresholds or maxima else []
+            raise InputError(" ".join([f"none of the {len(rows)} pairs is left.", *causes]))
+        selected = picking.with_scores(selected, by_judge)
+        if is_suite:
+            write_suite(out, selected, output)
+        else:
+            output.write_rows((pair_row(pair, out.parent) for pair in selected), safe=given)
     log.info(f"Wrote {out}")
     print(f"kept {len(selected)} of {counted(len(rows), 'pair')}")
 

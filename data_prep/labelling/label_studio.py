@@ -9,9 +9,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from PIL import Image, ImageOps
 
-from sics.errors import InputError
 from sics.images.fingerprints import Fingerprints, fingerprint
 from sics.io.files import check_outputs, staged
+from sics.io.outputs import claim
 from sics.rating_tasks import read_pairs_to_rate
 from sics.records import SELECTED_FOR, Pair
 from sics.references import Reference, load_reference
@@ -26,13 +26,17 @@ IMAGES_FOLDER = "images"
 _MAX_PIXELS = 1024 * 1024
 
 
-def write_tasks(pairs: Path, out: Path, rubric: str | Path | None = None, seed: int = 0) -> int:
+def write_tasks(
+    pairs: Path, out: Path, rubric: str | Path | None = None, seed: int = 0, overwrite: bool = False
+) -> int:
     """Write the project. Raters see shuffled pairs, with no file name, generator or rating."""
-    loaded_rubric = load_rubric(rubric)
-    check_outputs([out / CONFIG_FILE, out / TASKS_FILE, out / IMAGES_FOLDER / "_"], [pairs])
-    if (out / TASKS_FILE).exists() and PAIR_KEY.encode() not in (out / TASKS_FILE).read_bytes():
-        raise InputError(f"{out / TASKS_FILE} was not written by sics. Choose another --out.")
+    files, images = (out / TASKS_FILE, out / CONFIG_FILE), out / IMAGES_FOLDER
+    with claim(*files, inputs=[pairs], overwrite=overwrite, mark=PAIR_KEY, folders=[images]):
+        check_outputs([images / "_"])
+        return _write_project(pairs, out, load_rubric(rubric), seed)
 
+
+def _write_project(pairs: Path, out: Path, loaded_rubric: Rubric, seed: int) -> int:
     rows = read_pairs_to_rate(
         pairs, loaded_rubric, lambda rows: [*Fingerprints().check(rows), *bad_marks(rows)]
     )

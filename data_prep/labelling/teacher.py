@@ -1,16 +1,13 @@
 """Distillation: teachers score and explain pairs, and their verdicts become ratings."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from sics.errors import InputError
 from sics.judges.base import Judge
-from sics.pairs import write_pairs
-from sics.records import Pair, Score
+from sics.records import Pair, Rating, Score
 from sics.rubric import Rubric
-from sics.scoring.distributed import dismiss_other_ranks
 from sics.scoring.ratings import model_rating
 from sics.scoring.run import ScoringRequest
 
@@ -44,8 +41,19 @@ class Labelling:
             self._ask(name, self._pending(name), calls)
         return {name: calls.prevented for name, calls in due.items()}
 
-    def label(self, out: Path, max_calls: int | None = None) -> Counter[str]:
-        """Write every pair. Returns how many ratings were made, and why the others were not."""
+    def planned(self) -> Iterator[Pair]:
+        """The pairs as they would be if each teacher gave every rating. The scores are 0."""
+        pending = {name: set(map(id, self._pending(name))) for name in self.teachers}
+        for pair in self.pairs:
+            due = [
+                Rating(rater=name, score=0, source="model", rubric=self._rubric.name)
+                for name in self.teachers
+                if id(pair) in pending[name]
+            ]
+            yield pair.model_copy(update={"ratings": [*pair.ratings, *due]})
+
+    def label(self, max_calls: int | None = None) -> Counter[str]:
+        """Add the ratings. Returns how many were made, and why the others were not."""
         outcomes: Counter[str] = Counter()
         calls = CappedCalls(max_calls, self.calls)
         for name in self.teachers:
@@ -53,8 +61,6 @@ class Labelling:
             rows, self.calls = self._ask(name, pending, calls), calls.made
             for pair in pending:
                 outcomes[self._record(pair, name, rows[pair.id])] += 1
-        dismiss_other_ranks()
-        write_pairs(out, self.pairs)
         return outcomes
 
     def _pending(self, name: str) -> list[Pair]:

@@ -13,7 +13,7 @@ from sics.records import SELECTED_FOR, Pair
 from sics.runtime.logs import log
 
 from ..namesakes import Namesakes, settle_namesakes
-from .dataset_files import BuildOptions, check_folder, write_dataset
+from .dataset_files import BuildOptions, claim_dataset, write_dataset
 from .examples import unusable
 from .marks import SEVERAL_SUBJECTS, bad_marks, has_several_subjects
 from .rubrics import RubricNames, Rubrics
@@ -36,6 +36,7 @@ def build_dataset(
     balance: bool = False,
     sharegpt: bool = False,
     namesakes: Namesakes | None = None,
+    overwrite: bool = False,
 ) -> DatasetInfo:
     """Turn rated pairs into chat examples, split by subject.
 
@@ -55,6 +56,7 @@ def build_dataset(
         sharegpt: Also write ShareGPT files, for other trainers.
         namesakes: Whether subjects of different files that have one name and no shared reference
             are the `same` or `different`. By default they raise `InputError`.
+        overwrite: Allow other work in `out` to be replaced.
 
     Returns:
         The size and subjects of each split, and the ids of the dropped pairs.
@@ -71,37 +73,39 @@ def build_dataset(
     if not sources or len({path.resolve() for path in sources}) < len(sources):
         raise InputError("give one or more pairs files or photo lists, each of them once.")
     inputs, out = [*sources, Path(test)] if test else sources, Path(out)
-    check_folder(out, inputs)
-    rubrics, index = Rubrics(rubric), ImageIndex()
-    files = _read_all(inputs, rubrics, index, skip_unrated, seed)
-    _make_ids_unique(files[: len(sources)])
-    with_labels = list(map(labelled, files))
-    rated = [pair for file in with_labels[: len(sources)] for pair in file]
-    test_pairs = [pair for file in with_labels[len(sources) :] for pair in file]
-    _check_labels(rated, rubrics, soft_targets)
-    if several := [pair.id for pair in rated if has_several_subjects(pair)]:
-        log.warning("To train on a pair with several subjects, give each its own row and rating.")
-        rated = [pair for pair in rated if not has_several_subjects(pair)]
-    settle_namesakes(with_labels[: len(sources)], namesakes, index, held_out=test_pairs)
-    name_subjects([*test_pairs, *rated], index)
-    shares = {"validation_share": validation_share, "test_share": test_share}
-    try:
-        split = split_pairs(rated, index.pictures(), test=test_pairs, seed=seed, **shares)
-    except InputError as error:
-        raise InputError(f"{', '.join(map(str, sources))}: {error}") from error
-    if split.test and all(pair.others.get(SELECTED_FOR) for pair in split.test):
-        raise InputError(
-            "the test pairs were all picked by `sics data select --mode doubtful`, so they are no "
-            "fair test. Give a random or stratified sample as --test."
-        )
-    used = {id(pair) for file in with_labels for pair in file}
-    if unrated := [pair.id for file in files for pair in file if id(pair) not in used]:
-        split.dropped["no rating"] = unrated
-    if several:
-        split.dropped[SEVERAL_SUBJECTS] = several
-    first, *_ = rubrics.group(split.train)
-    options = BuildOptions(first, seed, soft_targets, balance, sharegpt, rubrics)
-    return write_dataset(split, options, out)
+    with claim_dataset(out, inputs, overwrite):
+        rubrics, index = Rubrics(rubric), ImageIndex()
+        files = _read_all(inputs, rubrics, index, skip_unrated, seed)
+        _make_ids_unique(files[: len(sources)])
+        with_labels = list(map(labelled, files))
+        rated = [pair for file in with_labels[: len(sources)] for pair in file]
+        test_pairs = [pair for file in with_labels[len(sources) :] for pair in file]
+        _check_labels(rated, rubrics, soft_targets)
+        if several := [pair.id for pair in rated if has_several_subjects(pair)]:
+            log.warning(
+                "To train on a pair with several subjects, give each its own row and rating."
+            )
+            rated = [pair for pair in rated if not has_several_subjects(pair)]
+        settle_namesakes(with_labels[: len(sources)], namesakes, index, held_out=test_pairs)
+        name_subjects([*test_pairs, *rated], index)
+        shares = {"validation_share": validation_share, "test_share": test_share}
+        try:
+            split = split_pairs(rated, index.pictures(), test=test_pairs, seed=seed, **shares)
+        except InputError as error:
+            raise InputError(f"{', '.join(map(str, sources))}: {error}") from error
+        if split.test and all(pair.others.get(SELECTED_FOR) for pair in split.test):
+            raise InputError(
+                "the test pairs were all picked by `sics data select --mode doubtful`, so they are "
+                "no fair test. Give a random or stratified sample as --test."
+            )
+        used = {id(pair) for file in with_labels for pair in file}
+        if unrated := [pair.id for file in files for pair in file if id(pair) not in used]:
+            split.dropped["no rating"] = unrated
+        if several:
+            split.dropped[SEVERAL_SUBJECTS] = several
+        first, *_ = rubrics.group(split.train)
+        options = BuildOptions(first, seed, soft_targets, balance, sharegpt, rubrics)
+        return write_dataset(split, options, out)
 
 
 def _read_all(

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,9 @@ from sics.dataset import (
     SplitInfo,
 )
 from sics.errors import InputError
-from sics.io.files import check_outputs, staged, write_lines
+from sics.io.files import staged, write_lines
 from sics.io.jsonl import to_lines
+from sics.io.outputs import Claim, claim
 from sics.pairs import pair_row
 from sics.preferences import PairChoice, by_comparison, choices_in
 from sics.records import Pair, ground_truth
@@ -25,7 +27,7 @@ from sics.reports.tables import Cell, Table, escape_markdown
 from sics.rubric import Rubric
 
 from .examples import balanced, example_row, preference_row, sharegpt_row, target
-from .marks import with_cut_references
+from .marks import CUT_FOLDER, with_cut_references
 from .rubrics import Rubrics
 from .split import Split
 
@@ -33,7 +35,7 @@ CARD_FILE = "card.md"
 _LLAMA_FACTORY_FILE = "dataset_info.json"
 _SHAREGPT_FILES = {name: f"{name}.sharegpt.jsonl" for name in ("train", "validation", "test")}
 _SHAREGPT_COLUMNS = {"messages": "conversations", "images": "images"}
-_FILES = [TRAIN_FILE, VALIDATION_FILE, TEST_FILE, DATASET_FILE, CARD_FILE, _LLAMA_FACTORY_FILE]
+_FILES = [DATASET_FILE, TRAIN_FILE, VALIDATION_FILE, TEST_FILE, CARD_FILE, _LLAMA_FACTORY_FILE]
 _FILES += _SHAREGPT_FILES.values()
 
 
@@ -54,12 +56,9 @@ class BuildOptions:
         return self.mixed.group(pairs) if self.mixed else {self.rubric: list(pairs)}
 
 
-def check_folder(out: Path, inputs: list[Path]) -> None:
-    outputs = [out / name for name in _FILES]
-    check_outputs(outputs, inputs)
-    if not (out / DATASET_FILE).exists():
-        for path in filter(Path.exists, outputs):
-            raise InputError(f"{path} exists, but not from an earlier build. Choose another --out.")
+def claim_dataset(out: Path, inputs: list[Path], overwrite: bool) -> AbstractContextManager[Claim]:
+    files, folders = (out / name for name in _FILES), [out / CUT_FOLDER]
+    return claim(*files, inputs=inputs, overwrite=overwrite, mark='"splits"', folders=folders)
 
 
 def write_dataset(split: Split, form: BuildOptions, out: Path) -> DatasetInfo:

@@ -15,10 +15,11 @@ from sics.errors import InputError, PairError, attempt, refuse
 from sics.images import augmentations
 from sics.images.folders import photos_by_subject
 from sics.images.loading import load_image
-from sics.io.files import check_outputs, staged, write_lines
+from sics.io.files import staged, write_lines
 from sics.io.jsonl import read_lines, to_lines
+from sics.io.outputs import claim
 from sics.io.spreadsheets import plain_name
-from sics.pairs import locate, pair_row, read_pairs
+from sics.pairs import locate, pair_row
 from sics.photo_lists import Photo
 from sics.records import Pair, Rating
 from sics.runtime.extras import require
@@ -62,14 +63,19 @@ def synthesise(
     subjects: Sequence[str] = (),
     classes: Path | None = None,
     seed: int = 0,
+    overwrite: bool = False,
 ) -> list[Pair]:
     """Write `pairs.jsonl` and its generated images. Each photo is the reference of a few pairs."""
-    path = out / PAIRS_FILE
-    check_outputs([path])
     if out.resolve().is_relative_to(photos.resolve()):
         raise InputError(f"{out} is inside {photos}, so it would be read as a subject. Move it.")
-    if path.exists() and any(pair.generator != GENERATOR for pair in read_pairs(path)):
-        raise InputError(f"{path} has pairs that `synth` did not make. Choose another --out.")
+    with claim(out / PAIRS_FILE, overwrite=overwrite) as output:
+        output.check_constructed(GENERATOR)
+        return _write_pairs(photos, out, subjects, classes, seed)
+
+
+def _write_pairs(
+    photos: Path, out: Path, subjects: Sequence[str], classes: Path | None, seed: int
+) -> list[Pair]:
     references = _select_subjects(photos, subjects)
     by_subject: dict[str, list[Path]] = {}
     for photo in references.values():

@@ -9,9 +9,10 @@ from random import Random
 from PIL import Image, ImageDraw
 
 from sics.errors import InputError
-from sics.io.files import check_outputs, staged
+from sics.io.files import staged
 from sics.io.jsonl import to_lines
-from sics.pairs import DRAWN_GENERATOR, is_drawn, pair_row, read_pairs
+from sics.io.outputs import claim
+from sics.pairs import DRAWN_GENERATOR, pair_row
 from sics.records import Pair, Rating
 
 SIDE = 512
@@ -103,12 +104,17 @@ def _surface(figure: ToyShape) -> Image.Image:
     return surface
 
 
-def draw_sample(folder: Path, subjects: int = DEFAULT_SUBJECTS, seed: int = 0) -> Path:
+def draw_sample(
+    folder: Path, subjects: int = DEFAULT_SUBJECTS, seed: int = 0, overwrite: bool = False
+) -> Path:
     """Write the images and return their pairs file. No two subjects share a figure."""
-    path = folder / PAIRS_FILE
-    check_outputs([path])
-    if path.exists() and not all(map(is_drawn, read_pairs(path))):
-        raise InputError(f"{path} has pairs that `sample` did not draw. Choose another --out.")
+    with claim(folder / PAIRS_FILE, overwrite=overwrite) as output:
+        output.check_constructed(DRAWN_GENERATOR)
+        _draw_pairs(folder, subjects, seed)
+    return folder / PAIRS_FILE
+
+
+def _draw_pairs(folder: Path, subjects: int, seed: int) -> None:
     random = Random(seed)
     unused = [ToyShape(*traits) for traits in product(*_TRAITS.values())]
     random.shuffle(unused)
@@ -133,7 +139,6 @@ def draw_sample(folder: Path, subjects: int = DEFAULT_SUBJECTS, seed: int = 0) -
             ]
         lines = to_lines(pair_row(pair, scratch) for pair in pairs)
         (scratch / PAIRS_FILE).write_text(lines, encoding="utf-8")
-    return path
 
 
 def _take_family(unused: list[ToyShape], random: Random) -> list[ToyShape]:

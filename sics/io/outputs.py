@@ -27,13 +27,15 @@ from sics.scoring.distributed import current_ranks
 
 JsonRow = dict[str, Any]
 
+_NOT_OURS = "exists, and this command did not write it"
 _PAGES = ("report.html", "gallery.html")
-# The file that marks a command's results, what they are called, and the files that belong to them.
+_SPLITS = ("train.jsonl", "validation.jsonl", "test.jsonl")
+# By the file that marks a command's results: its `mark`, their name, and the files that they own.
 _RESULTS = {
-    "run.json": ("the report of `sics run`", _PAGES),
-    "alignment.json": ("an alignment report", _PAGES),
-    "leaderboard.json": ("a leaderboard", _PAGES),
-    "dataset.json": ("a dataset", ("train.jsonl", "validation.jsonl", "test.jsonl")),
+    "run.json": ('"stages"', "the results of `sics run`", _PAGES),
+    "alignment.json": ('"judges"', "an alignment report", _PAGES),
+    "leaderboard.json": ('"judges"', "a leaderboard", _PAGES),
+    "dataset.json": ('"splits"', "a dataset", _SPLITS),
 }
 
 
@@ -54,29 +56,37 @@ def protect(path: Path, work: str, overwrite: bool, flag: str = "--out") -> None
         raise InputError(f"{path} {work}. Choose another {flag}, or add --overwrite.")
 
 
+def has_mark(path: Path, mark: str) -> bool:
+    return path.is_file() and mark.encode() in path.read_bytes()
+
+
 def protect_results(files: Sequence[Path], mark: str, overwrite: bool, flag: str = "--out") -> None:
     """Refuse files that something else wrote. If this command did, the first contains `mark`."""
     first, names = files[0], {file.name for file in files}
-    for marker, (title, own) in _RESULTS.items():
-        if marker not in names and names.intersection(own) and first.with_name(marker).exists():
+    for marker, (its_mark, title, own) in _RESULTS.items():
+        shares_files = marker not in names and names.intersection(own)
+        if shares_files and has_mark(first.with_name(marker), its_mark):
             protect(first.parent, f"contains {title}", overwrite, flag)
-    if mark and not (first.is_file() and mark.encode() in first.read_bytes()):
+    if mark and not has_mark(first, mark):
         for path in files:
             if path.stat().st_size if path.is_file() else any(path.glob("[!.]*")):
-                protect(path, "exists, and this command did not write it", overwrite, flag)
+                protect(path, _NOT_OURS, overwrite, flag)
 
 
 class Claim:
     """An output that this process alone may write."""
 
-    def __init__(self, path: Path, overwrite: bool, flag: str, is_main: bool) -> None:
-        self.path = _followed(path)
-        self.work = Work()
-        self._given, self._overwrite, self._flag, self._is_main = path, overwrite, flag, is_main
+    def __init__(self, files: Sequence[Path], overwrite: bool, flag: str, is_main: bool) -> None:
+        # A single file is written through its link. In a set, the link itself is replaced, because
+        # its target belongs to another set.
+        is_link = not files[1:] and files[0].is_symlink()
+        self.path = Path(os.path.realpath(files[0])) if is_link else files[0]
+        self.overwrite, self.work = overwrite, Work()
+        self._given, self._flag, self._is_main = files[0], flag, is_main
         self._record = self.path.with_name(f".{self.path.name}.work")
 
     def protect(self, work: str, path: Path | None = None) -> None:
-        protect(path or self._given, work, self._overwrite, self._flag)
+        protect(path or self._given, work, self.overwrite, self._flag)
 
     def check_rows(self, rows: Iterable[JsonRow], path: Path | None = None) -> None:
         """Refuse to replace a file of another kind, or one with work that these rows lack."""
@@ -84,18 +94,23 @@ class Claim:
         kinds, kept = _survey(rows, path.parent)
         if "pairs" in kinds and path == self.path:
             self.check_link()
-        if self._overwrite or not (self._is_main and path.exists()):
+        if self.overwrite or not (self._is_main and path.exists()):
             return
-        try:
-            rows = (json.loads(line) for line in read_lines(path) if line.strip())
-            old_kinds, held = _survey(rows, path.parent)
-        except (ValueError, TypeError, AttributeError, RecursionError):
-            old_kinds, held = {"other"}, Counter()
+        old_kinds, held = _survey(_read_rows(path), path.parent)
         if lost := Counter(name for name, *_ in (held - kept).elements()):
             counts = " and ".join(counted(count, name) for name, count in lost.items())
             self.protect(f"has {counts} that would be lost", path)
         if old_kinds - (kinds or {"pairs"}):
-            self.protect("exists, and this command did not write it", path)
+            self.protect(_NOT_OURS, path)
+
+    def check_constructed(self, generator: str) -> None:
+        """Refuse to replace anything but this generator's pairs, which are free to make again."""
+        for row in _read_rows(self.path) if self.path.exists() else ():
+            labels = [label for _, label in _labels(row)]
+            if row.get("generator") != generator:
+                self.protect(_NOT_OURS)
+            if any(label.get("source") != "constructed" for label in labels):
+                self.protect("has ratings that would be lost")
 
     def write_rows(self, rows: Iterable[JsonRow], safe: Iterable[JsonRow] = ()) -> None:
         """Write a JSON Lines file. The work in the `safe` rows is kept in an input file."""
@@ -115,11 +130,11 @@ class Claim:
         try:
             work = Work.model_validate_json(self._record.read_bytes())
         except (OSError, ValidationError):
-            return Work(inherits=self.path.exists() and not self._overwrite)
+            return Work(inherits=self.path.exists() and not self.overwrite)
         if work.has_result and not self.path.exists():
             self._record.unlink()
             return Work()
-        return Work() if self._overwrite and work.has_result and not work.is_partial else work
+        return Work() if self.overwrite and work.has_result and not work.is_partial else work
 
     def _save_work(self) -> None:
         if self._is_main:
@@ -152,18 +167,18 @@ def claim(
         ranks: The processes that all make this call. The main one holds the lock.
     """
     ranks = ranks or current_ranks()
-    output = Claim(files[0], overwrite, flag, ranks.is_main)
+    output = Claim(files, overwrite, flag, ranks.is_main)
+    files = output.path, *files[1:]
     with ExitStack() as stack:
         if ranks.is_main:
             check_outputs(files, inputs)
-            for file in map(_followed, files):
+            for file in files:
                 stack.enter_context(_locked(file, flag))
-            for folder in {files[0].parent, output.path.parent}:
-                sweep(folder, [path.name for path in (*files, output.path, output._record)])
+            sweep(output.path.parent, [path.name for path in (*files, output._record)])
             for folder in folders:
                 for subfolder in [*folder.glob("**/")]:
                     sweep(subfolder)
-            protect_results(files if files[1:] else [output.path], mark, overwrite, flag)
+            protect_results(files, mark, overwrite, flag)
         output.work = ranks.run_on_main(output._read_work)
         stack.callback(_claimed.reset, _claimed.set(output))
         before = _version(output.path)
@@ -214,23 +229,28 @@ def _locked(file: Path, flag: str) -> Iterator[None]:
                 folder.rmdir()
 
 
-def _followed(path: Path) -> Path:
-    return Path(os.path.realpath(path)) if path.is_symlink() else path
-
-
 def _version(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
 
 
-def _survey(rows: Iterable[JsonRow], folder: Path) -> tuple[set[str], Counter[tuple[Any, ...]]]:
+def _read_rows(path: Path) -> Iterator[JsonRow]:
+    """An empty row stands for anything that is not JSON Lines."""
+    try:
+        for row in (json.loads(line) for line in read_lines(path) if line.strip()):
+            yield row if isinstance(row, dict) else {}
+    except (ValueError, RecursionError):
+        yield {}
+
+
+def _survey(rows: Iterable[JsonRow], folder: Path) -> tuple[set[str], Counter[tuple[str, ...]]]:
     """The kinds of these rows, and the work in them."""
-    kinds, work = set(), Counter[tuple[Any, ...]]()
+    kinds, work = set(), Counter[tuple[str, ...]]()
     for row in rows:
         kinds.add(kind := _kind(row))
         if kind == "scores" and row["score"] is not None:
-            work["score", row.get("id"), row.get("judge")] += 1
+            work["score", str(row["id"]), str(row.get("judge"))] += 1
         elif kind == "pairs":
-            work.update(_labels(row, folder))
+            work.update(_work_in(row, folder))
     return kinds, work
 
 
@@ -246,21 +266,22 @@ def _kind(row: JsonRow) -> str:
     return "scores" if "score" in row else "pairs"
 
 
-def _labels(row: JsonRow, folder: Path) -> Iterator[tuple[Any, ...]]:
-    """A label is known by its image, because ids change when files are joined.
-
-    A model may give its own rating again. What a person gave must stay as it is.
-    """
-    image = os.path.realpath(folder / row["generated"]) if row.get("generated") else str(row["id"])
+def _labels(row: JsonRow) -> Iterator[tuple[str, JsonRow]]:
     for name in "rating", "preference":
-        labels = row.get(f"{name}s")
-        for label in labels if isinstance(labels, list) else [labels]:
-            if isinstance(label, dict):
-                fields = (
-                    [] if label.get("source") == "model" else ["score", "result", "explanation"]
-                )
-                values = (label.get(field) or None for field in ["rater", "rubric", *fields])
-                yield name, image, *values
+        labels = value if isinstance(value := row.get(f"{name}s"), list) else [value]
+        yield from ((name, label) for label in labels if isinstance(label, dict))
+
+
+def _work_in(row: JsonRow, folder: Path) -> Iterator[tuple[str, ...]]:
+    """A pair is known by its image, because ids change when files are joined."""
+    image = str(row.get("generated") or "")
+    image = os.path.realpath(folder / image.replace("\0", "")) if image else str(row["id"])
+    for name, label in _labels(row):
+        # A model may give its own rating again. What a person gave must stay as it is.
+        given = [] if label.get("source") == "model" else ["score", "result", "explanation"]
+        values = (label.get(field) for field in ["rater", "rubric", *given])
+        yield name, image, *(f"{v:g}" if isinstance(v, float) else str(v) for v in values)
     if row.get("track") and row.get("prompt"):
-        for language in [None, *(row.get("translations") or ())]:
-            yield "caption", image, row["track"], language
+        translations = row.get("translations")
+        for language in ["", *(translations if isinstance(translations, dict) else ())]:
+            yield "caption", image, str(row["track"]), language

@@ -73,7 +73,8 @@ def test_a_form_has_a_column_per_image_with_scores_or_ranks(imported):
         ("cat", "cat", [2]),
         ("dog", "dog", [3, 1]),
     ]
-    assert votes(imported(form, "--references=refs", "--ranks")) == [("Ana", "cat_1", "cat_2", 1)]
+    ranked = imported(form, "--references=refs", "--ranks", "--overwrite")
+    assert votes(ranked) == [("Ana", "cat_1", "cat_2", 1)]
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,7 @@ def test_a_benchmarks_pairs_give_one_rubrics_project_and_keep_their_scales_on_im
     assert sics(*words, "--rubric=dreambench-plus-subject").stdout == "1 task\n"
     imported = import_pairs(pairs, tmp_path / "again.jsonl").pairs
     assert [pair.mean_rating for pair in imported] == [4, 9, 9]
-    mapped = import_pairs(pairs, tmp_path / "again.jsonl", meaning=RatingOptions(scale=(1, 10)))
+    mapped = import_pairs(pairs, tmp_path / "mapped.jsonl", meaning=RatingOptions(scale=(1, 10)))
     assert (mapped.pairs[0].mean_rating, mapped.pairs[0].ratings[0].rubric) == (5, None)
 
 

@@ -40,6 +40,7 @@ def imported(folder, text, name="t.csv", layout=None, **meaning):
         folder / "out/pairs.jsonl",
         layout,
         RatingOptions(**{"scale": (0, 5)} | meaning),
+        overwrite=True,
     )
     return read_pairs(folder / "out/pairs.jsonl")
 
@@ -168,6 +169,7 @@ def test_the_counts_add_up_and_refused_rows_are_listed_by_line(folder):
     (folder / "t.csv").write_text(CLEAN + "\n".join(bad + other))
     (folder / "p.jsonl").write_text("mine")
     words = ["data", "import", "t.csv", "--out=p.jsonl", "--without=rater=trainee", "--scale=0-5"]
+    words.append("--overwrite")
     refused = sics(*words, cwd=folder)
     assert (refused.returncode, (folder / "p.jsonl").read_text()) == (2, "mine")
     skipped = sics(*words, "--skip-refused", cwd=folder)
