@@ -31,7 +31,7 @@ from sics.references import files_of, mark_in_order
 from sics.runtime.logs import log
 from sics.scoring.distributed import dismiss_other_ranks
 from sics.scoring.missing_files import NoModel, report_missing
-from sics.scoring.run import ScoringRequest, ScoringRun, score_lines
+from sics.scoring.run import ScoringRequest, ScoringRun, planned_scores, score_lines
 
 app = typer.Typer()
 
@@ -127,7 +127,7 @@ def score(
                 batch_size=batch_size,
             )
         if output:
-            output.check_rows({"id": r.id, "score": 0, "judge": scorer.name} for r in requests)
+            output.check_rows(planned_scores((request.id for request in requests), scorer))
         # A lite judge explains with pictures. A chat model needs no folder for its explanations.
         if explain and scorer.rubric and not (scorer.follows_rubrics or is_endpoint(judge[0])):
             check_outputs([pictures / "picture.jpg"])

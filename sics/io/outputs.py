@@ -27,7 +27,7 @@ from sics.scoring.distributed import current_ranks
 
 JsonRow = dict[str, Any]
 
-_NOT_OURS = "exists, and this command did not write it"
+NOT_OURS = "exists, and this command did not write it"
 _PAGES = ("report.html", "gallery.html")
 _SPLITS = ("train.jsonl", "validation.jsonl", "test.jsonl")
 # By the file that marks a command's results: its `mark`, their name, and the files that they own.
@@ -70,7 +70,7 @@ def protect_results(files: Sequence[Path], mark: str, overwrite: bool, flag: str
     if mark and not has_mark(first, mark):
         for path in files:
             if path.stat().st_size if path.is_file() else any(path.glob("[!.]*")):
-                protect(path, _NOT_OURS, overwrite, flag)
+                protect(path, NOT_OURS, overwrite, flag)
 
 
 class Claim:
@@ -96,19 +96,19 @@ class Claim:
             self.check_link()
         if self.overwrite or not (self._is_main and path.exists()):
             return
-        old_kinds, held = _survey(_read_rows(path), path.parent)
+        old_kinds, held = _survey(read_json_rows(path), path.parent)
         if lost := Counter(name for name, *_ in (held - kept).elements()):
             counts = " and ".join(counted(count, name) for name, count in lost.items())
             self.protect(f"has {counts} that would be lost", path)
         if old_kinds - (kinds or {"pairs"}):
-            self.protect(_NOT_OURS, path)
+            self.protect(NOT_OURS, path)
 
     def check_constructed(self, generator: str) -> None:
         """Refuse to replace anything but this generator's pairs, which are free to make again."""
-        for row in _read_rows(self.path) if self.path.exists() else ():
+        for row in read_json_rows(self.path):
             labels = [label for _, label in _labels(row)]
             if row.get("generator") != generator:
-                self.protect(_NOT_OURS)
+                self.protect(NOT_OURS)
             if any(label.get("source") != "constructed" for label in labels):
                 self.protect("has ratings that would be lost")
 
@@ -233,10 +233,11 @@ def _version(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
 
 
-def _read_rows(path: Path) -> Iterator[JsonRow]:
-    """An empty row stands for anything that is not JSON Lines."""
+def read_json_rows(path: Path) -> Iterator[JsonRow]:
+    """An empty row stands for anything that is not JSON Lines. A missing file has no rows."""
+    lines = read_lines(path) if path.exists() else ()
     try:
-        for row in (json.loads(line) for line in read_lines(path) if line.strip()):
+        for row in (json.loads(line) for line in lines if line.strip()):
             yield row if isinstance(row, dict) else {}
     except (ValueError, RecursionError):
         yield {}
@@ -259,9 +260,7 @@ def _kind(row: JsonRow) -> str:
         return "other"
     if {"generated", "ratings"} & row.keys():
         return "pairs"
-    if {"sample", "references", "output"} <= row.keys():
-        return "cases"
-    if {"completion", "verdicts"} & row.keys():
+    if {"completion", "verdicts", "output"} & row.keys():  # examples, leaderboards, lists of cases
         return "other"
     return "scores" if "score" in row else "pairs"
 

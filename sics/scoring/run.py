@@ -11,7 +11,7 @@ from urllib.parse import quote
 from sics.errors import InputError, NoScoreError, PairError
 from sics.io.files import digest, write_lines
 from sics.io.jsonl import to_lines
-from sics.io.outputs import Work, current_work
+from sics.io.outputs import JsonRow, Work, current_work
 from sics.judges.base import Judge, JudgeInput, Outcome, Question, Usage
 from sics.judges.named_subjects import join_subjects, split_by_subject
 from sics.pairs import stream_pairs
@@ -286,6 +286,11 @@ def score_pairs(
 def scores_path(folder: Path, judge: str) -> Path:
     """The path of a judge's scores file in a report folder."""
     return folder / "scores" / f"{quote(judge, safe='')}.jsonl"
+
+
+def planned_scores(ids: Iterable[str], judge: Judge) -> Iterator[JsonRow]:
+    """The rows that a scores file would have if the judge scored every pair, with scores of 0."""
+    return ({"id": name, "score": 0, "judge": judge.name} for name in ids)
 
 
 def score_lines(scores: Iterable[Score]) -> Iterator[str]:
