@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from sics.errors import InputError
 from sics.io.jsonl import read_json
@@ -21,13 +21,38 @@ class Versioned(BaseModel):
     format_version: int = FORMAT_VERSION
 
 
-class TrainedOn(BaseModel):
+class SeenData(BaseModel):
+    """The fingerprints of some subjects and images."""
+
+    subjects: list[str] = []
+    images: list[str] = []
+
+    def joined(self, other: "SeenData | None") -> "SeenData":
+        other = other or SeenData()
+        subjects, images = {*self.subjects, *other.subjects}, {*self.images, *other.images}
+        return SeenData(subjects=sorted(subjects), images=sorted(images))
+
+
+class TrainedOn(SeenData):
     subjects: list[str]
     images: list[str]
+    validation: Annotated[SeenData | None, IF_GIVEN] = None
+    """The examples that chose the checkpoint. A lite judge trains on them, and has none here."""
+    incomplete: Annotated[bool, IF_SET] = False
+    """Whether some validation examples were not recorded."""
+
+    @property
+    def seen(self) -> SeenData:
+        """All that is not held out from the judge."""
+        return self.joined(self.validation)
 
     def __or__(self, other: Self) -> Self:
-        subjects, images = {*self.subjects, *other.subjects}, {*self.images, *other.images}
-        return type(self)(subjects=sorted(subjects), images=sorted(images))
+        validation = self.validation.joined(other.validation) if self.validation else None
+        return type(self)(
+            **vars(self.joined(other)),
+            validation=validation or other.validation,
+            incomplete=self.incomplete or other.incomplete,
+        )
 
 
 class Validation(BaseModel):
@@ -79,6 +104,16 @@ class JudgeInfo(Prompting, frozen=True):
     versions: dict[str, str]
     arbitrary_scale: Annotated[bool, IF_SET] = False
     """Whether it learned only from preferences."""
+    max_references: Annotated[int | None, IF_GIVEN] = None
+    """The most references that a training example had. None if that was not recorded."""
+
+    @model_validator(mode="after")
+    def _mark_unrecorded_validation(self) -> Self:
+        """A single validation chose nothing, so it leaves its examples held out."""
+        chose = len(self.training.validations) > 1 or self.settings.get("init_from")
+        if chose and self.fingerprints.validation is None:
+            self.fingerprints.incomplete = True
+        return self
 
 
 def read_judge_info(folder: Path) -> JudgeInfo | None:

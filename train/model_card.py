@@ -7,7 +7,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sics.io.files import file_digest
-from sics.judge_folder import ADAPTER_FILE, JUDGE_FILE, JudgeInfo, Training
+from sics.judge_folder import ADAPTER_FILE, JUDGE_FILE, JudgeInfo, SeenData, TrainedOn, Training
 from sics.rubric import Prompting
 
 from .checkpoint import ADAPTER_DIGEST
@@ -22,19 +22,22 @@ def describe_judge(job: TrainingJob, training: Training, folder: Path) -> JudgeI
     """The contents of `judge.json` for the adapter in `folder`."""
     earlier = job.start.info if job.start else None
     sources = {*job.data.info.label_sources, *(earlier.label_sources if earlier else ())}
+    validation = SeenData().joined(job.data.trained_on(job.data.validation))
+    references = [len(side.images) - 1 for item in job.data.train for side in item.sides]
     return JudgeInfo(
         **job.source.prompting.model_dump(),
         base_model=job.source.base.name,
         base_revision=job.source.base.revision,
         max_length=job.recipe.max_length,
         label_sources=sorted(sources),
-        fingerprints=job.trained_on,
+        fingerprints=job.trained_on | TrainedOn(subjects=[], images=[], validation=validation),
         digests=job.digests | {ADAPTER_DIGEST: file_digest(folder / ADAPTER_FILE)},
         settings=job.recipe.settings(),
         training=training,
         versions={name: version(name) for name in _LIBRARIES},
         arbitrary_scale=has_arbitrary_scale(job.data.train)
         and (not earlier or earlier.arbitrary_scale),
+        max_references=max(*references, (earlier and earlier.max_references) or 0),
     )
 
 

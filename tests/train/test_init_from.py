@@ -34,6 +34,7 @@ def test_the_overlap_check_knows_both_rounds(train, judge, more_data, pairs_file
         for name, each in {"second": folder, "first": judge}.items()
     )
     assert second == first and first
+    assert set(old.validation.images) < set(new.validation.images)
 
 
 def test_the_new_judge_keeps_the_old_rubrics(train, suite_judge):

@@ -12,9 +12,9 @@ import torch
 from PIL import Image
 from pytest import approx
 
-from sics import InputError, load_judge, score_pairs
+from sics import InputError, load_judge, load_rubric, score_pairs
 from sics.data_prep.sft.build import build_dataset
-from sics.lite.config import load_lite_config
+from sics.lite.config import load_lite_config, read_lite_info
 from sics.recipe import load_recipe, parse_changes
 from sics.statistics import correlate
 from sics.train.data.dataset import read_training_data
@@ -178,3 +178,15 @@ def test_a_share_of_the_data_with_no_explanations(data):
     part = whole.as_used_by(load_recipe("smolvlm-cpu", {"data_share": 0.25, "explanations": False}))
     assert len(part.train) == 3 and part.validation == whole.validation
     assert {item.reply.explanation for item in part.train} == {None}
+
+
+def test_another_rubric_gets_edited_copies_only_on_request(lite, tmp_path):
+    rubric = tmp_path / "style.yaml"
+    rubric.write_text(json.dumps(load_rubric().model_dump() | {"name": "style", "text": "Style?"}))
+    build_dataset(blends(tmp_path / "pairs", range(2)), tmp_path / "data", rubric=rubric)
+
+    def edited_photos(out, **settings):
+        settings |= {"data": tmp_path / "data", "output_dir": tmp_path / out, "directions": 2}
+        return read_lite_info(train_lite(load_lite_config(settings))).settings["edited_photos"]
+
+    assert (edited_photos("default"), edited_photos("asked", edited_photos=1)) == (0, 1)

@@ -15,9 +15,10 @@ from sics.lite.config import (
     LiteSpec,
     judge_files,
     lite_in,
+    load_lite_config,
     read_lite_info,
 )
-from sics.rubric import DEFAULT_MAX_PIXELS
+from sics.rubric import DEFAULT_MAX_PIXELS, Rubric, load_rubric
 from sics.runtime.extras import require
 from sics.runtime.logs import log
 
@@ -67,7 +68,8 @@ def train_lite(student: LiteConfig, *, overwrite: bool = False) -> Path:
     version = student.version or (existing.version if existing else NEWEST_VERSION)
     if version == 1 and (start or any(map(is_preference, data.items))):
         raise InputError("version 1 takes no init_from and no preferences. Set version=2.")
-    if start:  # it has already learned from edited copies
+    # A judge to start from has already learned from edited copies.
+    if start or not _wants_edited_copies(student, data.info.rubric):
         student = student.model_copy(update={"edited_photos": 0})
     settings = student.model_dump(include={"directions", "folds", "seed"})
     if version > 1:
@@ -122,6 +124,11 @@ def train_lite(student: LiteConfig, *, overwrite: bool = False) -> Path:
             "Compare it with the shipped lite judge, using `sics align`, or set init_from=lite."
         )
     return out
+
+
+def _wants_edited_copies(config: LiteConfig, rubric: Rubric) -> bool:
+    """Their scores are about subject identity, so another rubric gets them only on request."""
+    return rubric == load_rubric() or config.edited_photos != load_lite_config().edited_photos
 
 
 def _find_start(config: LiteConfig, data: TrainingData) -> LiteSpec | None:
