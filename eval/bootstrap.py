@@ -201,15 +201,19 @@ class Bootstrap:
             draws = np.bincount(indices.ravel(), minlength=count * width).reshape(count, width)
             yield draws.astype(float)
 
-    def interval(self, estimate: float, resampled: Values, limit: float = 1) -> Interval | None:
+    def interval(
+        self, estimate: float, resampled: Values, limit: float = 1, among: int = 1
+    ) -> Interval | None:
         """The estimate, plus or minus Student's t times its standard deviation over the resamples.
 
         Percentiles of the resamples would be too narrow with few subjects, or a few large ones.
+        If it is one `among` several comparisons, Bonferroni's correction makes all of them hold
+        together with a probability of 95%.
         """
         resampled = resampled[~np.isnan(resampled)]
         if self.subjects < 2 or len(resampled) < 2:
             return None
         effective = max(2, self._sizes.sum() ** 2 / (self._sizes**2).sum())
         error = resampled.std(ddof=1) * math.sqrt(effective / (effective - 1))
-        margin = float(stats.t.ppf(0.975, effective - 1) * error)
+        margin = float(stats.t.ppf(1 - 0.025 / among, effective - 1) * error)
         return max(-limit, estimate - margin), min(limit, estimate + margin)

@@ -11,18 +11,16 @@ from sics.errors import InputError, PairError
 from sics.images.arrays import Array
 from sics.images.loading import ImageSource
 from sics.judges.base import Judge, References, as_batch
+from sics.judges.custom import share_of_scale
 from sics.judges.named_subjects import split_by_subject
 from sics.judges.registry import DEFAULT_JUDGE, load_judge
 from sics.records import Verdict
-from sics.runtime.logs import warn_once
 
 DEFAULT_COPY_PENALTY = 1.0
 
 ImageBatch = Sequence[ImageSource] | Array
 ReferenceBatch = References | Sequence[References]
 PromptBatch = str | Sequence[str] | None
-
-_LARGEST_COSINE = 1.01  # with rounding errors
 
 
 class Reward:
@@ -110,22 +108,15 @@ class Reward:
                     remedy="To give such images a fixed reward, use Reward(unscored=0).",
                 )
             return self.unscored
-        low, high = self.judge.rubric.scale if self.judge.rubric else (0, 1)
-        if not self.judge.rubric and verdict.score > _LARGEST_COSINE:
-            raise InputError(
-                f"{self.judge.name} gave {verdict.score:g}, but a judge with no rubric must score "
-                'up to 1. Set its scale with trained_for = sics.load_rubric("sics").'
-            )
-        share = min(max((verdict.score - low) / (high - low), 0), 1)
-        return share - self.copy_penalty * verdict.is_copy
+        return share_of_scale(self.judge, verdict.score) - self.copy_penalty * verdict.is_copy
 
     def _rewards(
         self, references: ReferenceBatch, images: list[Any], prompts: PromptBatch
     ) -> list[float]:
         if len(split_by_subject(as_batch(references))) > 1:  # type: ignore[arg-type]
-            warn_once(
-                "each image gets only one of these named references. "
-                "To check every subject in every image, nest them: [[a, b]]."
+            raise InputError(
+                "the references name several subjects. If every image shows them all, nest them "
+                "as [[a, b]]. If each image has its own, write [[a], [b]]."
             )
         pairs = zip(
             _per_image(references, len(images), "references"),

@@ -146,9 +146,10 @@ def test_scores_past_the_assumed_scale_are_refused_and_not_clipped():
         sics.Reward(Five())(REFERENCE, [OTHER])
 
 
-def test_named_references_that_are_dealt_out_to_the_images_get_a_warning(caplog):
-    subjects = [sics.Reference(REFERENCE, name=name) for name in ("duck", "dog")]
-    sics.Reward(Corner())([subjects], [OTHER, OTHER])
-    assert not caplog.text
-    sics.Reward(Corner())(subjects, [OTHER, OTHER])
-    assert "nest them" in caplog.text
+def test_every_named_subject_is_checked_for_copying_and_a_flat_list_is_refused():
+    duck, dog = sics.Reference(REFERENCE, name="duck"), sics.Reference(OTHER, name="dog")
+    reward, images = sics.Reward(Corner()), [scoring(5, OTHER), scoring(5, REFERENCE)]
+    assert reward([[duck, dog]], images).tolist() == [0, 0]
+    assert reward([[duck], [dog]], images).tolist() == [1, 1]
+    with pytest.raises(sics.InputError, match=r"nest them as \[\[a, b\]\]"):
+        reward([duck, dog], images)

@@ -1,6 +1,6 @@
 """How well a judge agrees with the raters, and whether one agrees better than another."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Annotated, Literal
 
@@ -75,6 +75,20 @@ def outcome_of(lead: Interval) -> Literal["ahead", "behind", "inside the noise"]
     return "ahead" if low > 0 else "behind" if high < 0 else "inside the noise"
 
 
+def rank(
+    scored: Mapping[str, NDArray[np.bool_]],
+    figure: Callable[[str, NDArray[np.bool_]], float | None],
+) -> list[str]:
+    """The judges by their figure on the rows that all scored, so that skipping hard rows gains
+    nothing. A judge that scored less than half as many rows as another comes last."""
+    own = {name: value for name in scored if (value := figure(name, scored[name])) is not None}
+    most = max((scored[name].sum() for name in own), default=0)
+    main = [name for name in own if 2 * scored[name].sum() >= most]
+    common = np.asarray(np.all([scored[name] for name in main], axis=0))
+    shared = {name: figure(name, common) for name in main}
+    return sorted(own, key=lambda name: (name not in main, -(shared.get(name) or 0), -own[name]))
+
+
 class Comparison(BaseModel):
     first: str
     second: str
@@ -130,7 +144,9 @@ class Estimator:
             versions=sorted({row.judge or "" for row in judged.rows} & {*SHIPPED.values()}),
         )
 
-    def compare(self, judges: dict[str, JudgeScores], first: str, second: str) -> Comparison:
+    def compare(
+        self, judges: dict[str, JudgeScores], first: str, second: str, among: int = 1
+    ) -> Comparison:
         both = judges[first], judges[second]
         rows = np.flatnonzero(both[0].scored & both[1].scored)
         result, means = Comparison(first=first, second=second, n=len(rows)), self.rated.means[rows]
@@ -146,7 +162,7 @@ class Estimator:
         else:
             firsts, seconds = (self._resample(judged, rows)[1][0] for judged in both)
         result.difference = taus[0] - taus[1]
-        result.difference_ci = bootstrap.interval(result.difference, firsts - seconds, limit=2)
+        result.difference_ci = bootstrap.interval(result.difference, firsts - seconds, 2, among)
         if bootstrap.subjects < SUBJECTS_TO_TELL_APART or not result.difference_ci:
             result.note = f"it takes {SUBJECTS_TO_TELL_APART} subjects to tell two judges apart"
         else:

@@ -41,7 +41,7 @@ def align(
         Repeated, _repeatable("NAME=LOW-HIGH", "The scale of a file's scores.")
     ] = None,
     trained: Annotated[
-        Repeated, _repeatable("NAME=FOLDER", "The judge behind a file or URL, to check for leaks.")
+        Repeated, _repeatable("NAME=FOLDER", "The judge folder behind a file or URL, or none.")
     ] = None,
     probes: Annotated[
         bool, typer.Option("--probes", help="Also test each --judge on changed references.")
@@ -107,14 +107,14 @@ def align(
         send_to_wandb(report, out)
     parts = {f" on {name}": part for name, part in report.rubrics.items()} or {"": report}
     taus = (
-        (name + on, part.judges[name].kendall, limit)
+        (name + on, part.held_out_kendall(name), limit)
         for on, part in parts.items()
         for name, limit in gates
     )
     if missed := [(name, tau, limit) for name, tau, limit in taus if tau is None or tau < limit]:
         for name, tau, limit in missed:
             has = "no τ" if tau is None else f"a τ of {tau:.4f}"
-            log.error(f"{name} has {has}, and --min-kendall requires {limit:g}.")
+            log.error(f"{name} has {has} on held-out pairs, and --min-kendall requires {limit:g}.")
         raise typer.Exit(GATE_STATUS)
     if any(agreement.coverage < 1 for agreement in report.judges.values()):
         raise typer.Exit(UNSCORED_STATUS)

@@ -1,6 +1,6 @@
 """The rated pairs and each judge's scores, joined by id, as arrays in the same order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from statistics import fmean
 
 import numpy as np
@@ -77,6 +77,7 @@ class JudgeScores:
     """One judge's scores of the rated pairs: NaN where it has none.
 
     `stated` is the scale that the user gave, and `rubric_scale` that of the judge's own rubric.
+    `self_rated` are the ids of the pairs that the judge rated itself. It is not measured on them.
     """
 
     def __init__(
@@ -85,9 +86,10 @@ class JudgeScores:
         rows: Sequence[Score],
         stated: Scale | None = None,
         rubric_scale: tuple[int, int] | None = None,
+        self_rated: Collection[str] = (),
     ) -> None:
         self.stated, self.rubric_scale = stated, rubric_scale or _likely_scale(rows, rated.rubric)
-        self.by_id = by_id = {row.id: row for row in rows}
+        self.by_id = by_id = {row.id: row for row in rows if row.id not in self_rated}
         self.rows = [by_id.get(pair.id) or Score(id=pair.id, score=None) for pair in rated.pairs]
         has_score = {row.id for row in rows if row.score is not None}
         self.coverage = fmean([pair.id in has_score for pair in rated.labelled] or [0])

@@ -12,7 +12,7 @@ from sics.statistics import Values, preference_hits
 from sics.subjects import subject_of
 
 from ..bootstrap import SUBJECTS_TO_TELL_APART, Bootstrap, Interval, codes
-from .agreement import PreferenceAccuracy, outcome_of
+from .agreement import PreferenceAccuracy, outcome_of, rank
 from .breakdown import group_pairs
 
 
@@ -68,8 +68,9 @@ class PreferenceTest:
         )
 
     def results(self, hits: Mapping[str, Values]) -> PreferenceResults:
-        accuracies = {name: np.nanmean(h) for name, h in hits.items() if not np.isnan(h).all()}
-        ranking = sorted(accuracies, key=lambda name: -accuracies[name])
+        known = {name: ~np.isnan(values) for name, values in hits.items()}
+        ranking = rank(known, lambda name, rows: hits[name][rows].mean() if rows.any() else None)
+        rivals = list(combinations(ranking, 2))
         agreement, tests = raters_agreement(self.choices)
         return PreferenceResults(
             n=len(self.choices),
@@ -80,7 +81,7 @@ class PreferenceTest:
             raters_agreement=agreement,
             raters_agreement_n=tests,
             ranking=ranking,
-            comparisons=[self._compare(hits, *two) for two in combinations(ranking, 2)],
+            comparisons=[self._compare(hits, *two, len(rivals)) for two in rivals],
             breakdowns={field: self._break_down(hits, v) for field, v in self._groups.items()},
         )
 
@@ -93,19 +94,23 @@ class PreferenceTest:
             for value, mask in masks.items()
         }
 
-    def _compare(self, hits: Mapping[str, Values], first: str, second: str) -> PreferenceComparison:
-        mean, interval, count, subjects = self._mean(hits[first] - hits[second])
+    def _compare(
+        self, hits: Mapping[str, Values], first: str, second: str, among: int
+    ) -> PreferenceComparison:
+        mean, interval, count, subjects = self._mean(hits[first] - hits[second], among)
         outcome = "cannot be told"
         if interval and subjects >= SUBJECTS_TO_TELL_APART:
             outcome = outcome_of(interval)
         figures = {"n": count, "difference": mean, "difference_ci": interval, "outcome": outcome}
         return PreferenceComparison.model_validate({"first": first, "second": second, **figures})
 
-    def _mean(self, values: Values) -> tuple[float | None, Interval | None, int, int]:
+    def _mean(
+        self, values: Values, among: int = 1
+    ) -> tuple[float | None, Interval | None, int, int]:
         """The mean of the known values, its interval, their number and that of their subjects."""
         if not (known := ~np.isnan(values)).any():
             return None, None, 0, 0
         bootstrap = Bootstrap(self._subjects[known], self._seed)
         means = np.divide(*bootstrap.sums([values[known], np.ones(known.sum())]))
-        interval = bootstrap.interval(float(means[0]), means[1:])
+        interval = bootstrap.interval(float(means[0]), means[1:], among=among)
         return float(means[0]), interval, int(known.sum()), bootstrap.subjects

@@ -10,14 +10,15 @@ from sics.judge_folder import TrainedOn, Versioned
 from sics.pairs import is_drawn
 from sics.preferences import PairChoice, Preference, choices_in
 from sics.records import IF_SET, Rating, Score, Source
+from sics.statistics import kendall
 from sics.subjects import subject_of
 
-from .agreement import Agreement, Comparison, Estimates, Estimator
+from .agreement import Agreement, Comparison, Estimates, Estimator, rank
 from .breakdown import Breakdown, break_down
 from .calibration import Calibration, calibrate
 from .inputs import JudgeScores, RatedPairs, Scale
 from .inter_rater import Ceiling, find_ceiling
-from .leakage import Overlap, find_overlaps
+from .leakage import Overlap, find_overlaps, held_out
 from .preferences import PreferenceResults, PreferenceTest
 from .probes import Probe
 from .sections.dimensions import dimensions_of, ratings_on, scores_on
@@ -44,7 +45,7 @@ class Alignment(Versioned):
     labels: Labels
     judges: dict[str, Agreement]
     ranking: list[str]
-    """The judges by τ. A judge that scored less than half as many pairs as another comes last."""
+    """The judges by their τ on the pairs that all have scored."""
     comparisons: list[Comparison]
     ceiling: Ceiling
     breakdowns: dict[str, Breakdown]
@@ -60,6 +61,11 @@ class Alignment(Versioned):
     """What the run left out, or did in another way than asked."""
     rubrics: Annotated[dict[str, "Alignment"], IF_SET] = {}
     """Each rubric's results, if the pairs have several."""
+
+    def held_out_kendall(self, name: str) -> float | None:
+        """A judge's τ without the pairs that it is known to have seen."""
+        overlap = self.overlap.get(name)
+        return (overlap.rest if overlap else self.judges[name]).kendall
 
     @property
     def best_first(self) -> list[str]:
@@ -96,7 +102,7 @@ def measure(
             rated=len(pairs.pairs),
             subjects=len(set(pairs.subjects[judged.scored])),
             ratings_differ=len(set(pairs.means[judged.scored])) > 1,
-            held_out=not (name in overlap and overlap[name].pairs),
+            held_out=held_out(overlap.get(name)),
         )
         return result
 
@@ -112,15 +118,15 @@ def measure(
         hits = {name: test.hits(list(judged.by_id.values())) for name, judged in judges.items()}
         results = {n: results[n].model_copy(update=vars(test.accuracy(hits[n]))) for n in results}
         preferences = test.results(hits)
-    taus = {name: result.kendall for name, result in results.items() if result.kendall is not None}
-    most = max(result.n for result in results.values())
-    ranking = sorted(taus, key=lambda name: (2 * results[name].n < most, -taus[name]))
+    scored = {name: judged.scored for name, judged in judges.items()}
+    ranking = rank(scored, lambda name, rows: kendall(judges[name].scores[rows], rated.means[rows]))
+    rivals = list(combinations(ranking, 2))
     calibrations = {name: calibrate(rated, judged, seed) for name, judged in judges.items()}
     return Alignment(
         labels=_labels(rated, choices),
         judges=results,
         ranking=ranking,
-        comparisons=[estimator.compare(judges, *two) for two in combinations(ranking, 2)],
+        comparisons=[estimator.compare(judges, *two, len(rivals)) for two in rivals],
         ceiling=find_ceiling(rated, judges),
         breakdowns={field: break_down(estimator, judges, groups[field]) for field in groups},
         overlap=overlap,

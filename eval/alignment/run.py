@@ -10,6 +10,7 @@ from typing import Any
 
 from sics.errors import InputError, refuse
 from sics.io.files import check_outputs, file_digest, staged, write_text
+from sics.io.hub import BASELINES
 from sics.judge_folder import TrainedOn
 from sics.judges.registry import check_judge, trained_on
 from sics.judges.specs import JudgeSpec
@@ -23,9 +24,10 @@ from sics.scoring.distributed import current_ranks, dismiss_other_ranks
 from sics.scoring.run import score_pairs, scores_path, write_scores
 
 from ..gallery import GALLERY_FILE, with_gallery
-from ..judge_arguments import JudgeArgument, as_specs, learned_rubrics
+from ..judge_arguments import NOT_TRAINED, JudgeArgument, as_specs, learned_rubrics, stated_training
 from .breakdown import fields_in, group_pairs
 from .gallery import DISAGREEMENT, gallery_items
+from .ground_truth import raters_behind
 from .inputs import RatedPairs, Scale, take_rater
 from .report import (
     ALIGNMENT_FILE,
@@ -70,7 +72,8 @@ def align(
         as_judges: Raters to compare with the other raters, as if they were judges.
         scales: The lowest and highest score of a judge or a file, by name.
         trained: The judge folder behind a file, an endpoint or a loaded `Judge`, by name. It is
-            used to check that the judge was not trained on these pairs.
+            used to check that the judge was not trained on these pairs. `"none"` states that it
+            was trained on none of them.
         by: Fields to break the results down by, in addition to `generator`.
         probes: Also test each of `judges` on changed references.
         seed: The random seed for the resamples and the probes.
@@ -104,7 +107,8 @@ def align(
     for spec in specs.values():
         check_judge(spec.judge, model=spec.model, api_key=api_key)
     fingerprints = _fingerprints(specs, trained)
-    sources = [*specs.values(), *as_specs(trained).values()]
+    folders = {name: folder for name, folder in trained.items() if folder != NOT_TRAINED}
+    sources = [*specs.values(), *as_specs(folders).values()]
     learned = (known for spec in sources for known in learned_rubrics(spec, api_key))
     choice = RubricChoice(list(filter(None, wanted)), learned, as_judges)
     in_file = read_pairs(pairs, choice.problems)
@@ -115,14 +119,20 @@ def align(
         log.info(f"Left out {counted(others, 'pair')} of other rubrics.")
     dimensions = dimensions_of(chosen, (part.rubric for part in parts))
     existing = {n: read_dimension_scores(p, n, in_file, dimensions) for n, p in files.items()}
+    names = [*files, *specs, *(spec.model for spec in specs.values())]
+    own = raters_behind(rows, names).union(*(raters_behind(rows, (), r) for r in existing.values()))
+    people = {r.rater for pair in rows for r in pair.ratings if r.source == "human"}
+    fingerprints |= {name: stated_training(NOT_TRAINED) for name in people.intersection(as_judges)}
     existing |= {rater: take_rater(rows, rater) for rater in as_judges}
     if mixed:
         group_pairs(chosen, by)  # refuses a field that no rubric's pairs have
     sections = [
-        RubricSection(part, ids, fields_in(part.pairs, by) if mixed else by, seed) for part in parts
+        RubricSection(part, ids, fields_in(part.pairs, by) if mixed else by, seed, own)
+        for part in parts
     ]
+    why = "".join(f" {remark}" for section in sections for remark in section.remarks)
     if not (sections := [section for section in sections if section.rated.labelled]):
-        raise InputError(f'{pairs} has no "ratings" or "preferences" to compare with.')
+        raise InputError(f'{pairs} has no "ratings" or "preferences" to compare with.{why}')
     for section in sections:
         stated = {**dict.fromkeys(as_judges, section.rated.scale), **scales}
         for name, results in existing.items():
@@ -148,7 +158,7 @@ def align(
                 scored[name] = sorted([*scored[name], *results], key=lambda row: place[row.id])
                 _keep_scores(out, name, scored[name], cached=cache and bool(judge.identity))
                 section.examine(name, scorer, results, cache)
-                section.add_scores(name, results, scales.get(name), scorer)
+                section.add_scores(name, results, scales.get(name), scorer, spec.model)
             origins[name] = f"{judge.name}, identity {str(judge.identity)[:12]}"
             del judge, scorer  # before the next one loads
         dismiss_other_ranks()
@@ -231,12 +241,11 @@ def _check_names(names: Sequence[str], flags: Mapping[str, Mapping[str, object]]
 def _fingerprints(
     judges: Mapping[str, JudgeSpec], trained: Mapping[str, str | Path]
 ) -> dict[str, TrainedOn]:
-    sources = {name: spec.judge for name, spec in judges.items()}
-    sources |= {name: str(folder) for name, folder in trained.items()}
-    fingerprints = {name: data for name, source in sources.items() if (data := trained_on(source))}
-    for name in trained.keys() - fingerprints.keys():
-        raise InputError(f"--trained: {trained[name]} has no judge.json. Give a judge folder.")
-    return fingerprints
+    """What each judge has seen, if that is known. A baseline has learned no pairs."""
+    untrained = [name for name, spec in judges.items() if spec.judge in BASELINES]
+    stated = {**dict.fromkeys(untrained, NOT_TRAINED), **trained}
+    found = {name: data for name, spec in judges.items() if (data := trained_on(spec.judge))}
+    return found | {name: stated_training(folder) for name, folder in stated.items()}
 
 
 def _file_label(path: Path) -> str:

@@ -8,6 +8,8 @@ from sics.rubric import DEFAULT_RUBRIC
 from sics.runtime.logs import counted
 from sics.statistics import FEW_SUBJECTS
 
+from ..judge_arguments import UNRECORDED_VALIDATION
+from . import leakage
 from .agreement import Agreement, Comparison
 from .preferences import PreferenceResults
 from .results import Alignment, Labels
@@ -77,8 +79,9 @@ def leaks(alignment: Alignment) -> Iterator[str]:
             rest, total = overlap.rest, alignment.labels.pairs + alignment.labels.compared
             rest_tau = "" if rest.note else f" On the other {rest.n}, τ is {shown(rest.kendall)}."
             yield (
-                f"Not held out: {name} was trained on {counted(len(overlap.subjects), 'subject')}"
-                f"{subjects} and {counted(overlap.images, 'image')} of this file, in "
+                f"Not held out: {name} was trained or validated on "
+                f"{counted(len(overlap.subjects), 'subject')}{subjects} "
+                f"and {counted(overlap.images, 'image')} of this file, in "
                 f"{len(overlap.pairs)} of its {total} pairs. "
                 f"Its results may be too high.{rest_tau}"
             )
@@ -203,16 +206,15 @@ def notes(alignment: Alignment) -> Iterator[str]:
     for name, overlap in alignment.overlap.items():
         if overlap.unchecked:
             yield f"{name}: pairs with no image to check against its training: {overlap.unchecked}."
+        if overlap.incomplete:
+            yield f"{name}: {UNRECORDED_VALIDATION}"
     for name, probes in alignment.probes.items():
         if failed := [kind for kind, probe in probes.items() if probe.passed is False]:
             yield f"{name} fails {len(failed)} of {len(probes)} probes: {', '.join(failed)}."
 
 
 def held_out(alignment: Alignment, name: str) -> str:
-    if name not in alignment.overlap:
-        return "not checked"
-    overlap = alignment.overlap[name]
-    return "no" if overlap.pairs else "partly checked" if overlap.unchecked else "yes"
+    return leakage.held_out(alignment.overlap.get(name))
 
 
 def summary(alignment: Alignment) -> str:

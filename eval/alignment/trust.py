@@ -3,17 +3,24 @@
 from typing import Literal
 
 Trust = Literal["trusted", "not trusted", "cannot be told"]
+HeldOut = Literal["yes", "no", "partly checked", "not checked"]
 
 DEFAULT_TRUST_KENDALL = 0.5
 MIN_SCORED = 20
 MIN_SUBJECTS = 3
 MIN_COVERAGE = 0.9
+_NOT_HELD_OUT = {
+    "no": "it was trained on some of these pairs",
+    "partly checked": "its overlap with these pairs could be checked only in part",
+    "not checked": "it may have been trained on these pairs. Add --trained NAME=FOLDER, or "
+    "--trained NAME=none if it was not",
+}
 
 
 def trust_rule(threshold: float) -> str:
     return (
-        f"Trusted means that the whole 95% interval of τ is at {threshold:g} or above. "
-        "Not trusted means that it is wholly below."
+        f"Trusted means that the whole 95% interval of τ is at {threshold:g} or above, "
+        "on held-out pairs. Not trusted means that it is wholly below."
     )
 
 
@@ -26,7 +33,7 @@ def assess_trust(
     rated: int,
     subjects: int,
     ratings_differ: bool,
-    held_out: bool,
+    held_out: HeldOut,
 ) -> tuple[Trust, str | None]:
     """The verdict, and its reason unless the interval is clearly on one side of `threshold`."""
     if not rated:
@@ -44,6 +51,6 @@ def assess_trust(
         return "not trusted", None
     if not interval or interval[0] < threshold:
         return "cannot be told", f"the interval includes {threshold:g}, so it takes more subjects"
-    if not held_out:
-        return "cannot be told", "it was trained on some of these pairs"
+    if held_out != "yes":
+        return "cannot be told", _NOT_HELD_OUT[held_out]
     return "trusted", None

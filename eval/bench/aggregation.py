@@ -27,6 +27,8 @@ class PerImageMetrics:
     """Arrays with one element per image of a model. A missing value is NaN."""
 
     case: Codes
+    contest: Codes
+    """What models are compared on: the case, or one number for all the wordings of a case."""
     subject: Codes
     """What is resampled: the subject, or the image if the suite has only one subject."""
     stratum: Codes
@@ -63,15 +65,15 @@ class PerImageMetrics:
 
     def _values_by_case(self, metric: str) -> dict[int, list[float]]:
         groups = defaultdict(list)
-        for case, value in zip(self.case.tolist(), self.values[metric].tolist(), strict=True):
+        for case, value in zip(self.contest.tolist(), self.values[metric].tolist(), strict=True):
             if not math.isnan(value):
                 groups[case].append(value)
         return groups
 
-    def by_case(self) -> Self:
-        """The fully scored images, weighted so that each case counts equally."""
-        complete = self.where(self.whole)
-        return replace(complete, weight=1 / np.bincount(complete.case)[complete.case])
+    def on_common(self, contests: Codes) -> Self:
+        """The fully scored images of these contests, weighted so that each counts equally."""
+        complete = self.where(self.whole & np.isin(self.contest, contests))
+        return replace(complete, weight=1 / np.bincount(complete.contest)[complete.contest])
 
 
 def per_image_metrics(
@@ -87,7 +89,8 @@ def per_image_metrics(
         for name, metric in read.items():
             readings = [metric.read(verdict) for ask, verdict in scored if ask == metric.ask]
             if numbers := [reading for reading in readings if reading is not None]:
-                penalty = metric.for_copies if output.is_copy else None
+                is_failure = output.is_copy and not cases[output.case].edits_reference
+                penalty = metric.for_copies if is_failure else None
                 values[name][index] = fmean(numbers) if penalty is None else penalty
     for name, parts, derived in _ready_derived_metrics(suite, values, per_image=True):
         values[name] = derived.formula(*parts)
@@ -96,7 +99,8 @@ def per_image_metrics(
     if count_subjects(cases) == 1:  # images of the same case and sample are resampled together
         subject = (case << 32) + [zlib.crc32(output.sample.encode()) for output in outputs]
     stratum = codes([c.group(suite.mean_of or "") or "" for c in cases])[case]
-    return PerImageMetrics(case, subject, stratum, complete, np.ones(len(case)), values)
+    contest = codes([c.wording_of or index for index, c in enumerate(cases)])[case]
+    return PerImageMetrics(case, contest, subject, stratum, complete, np.ones(len(case)), values)
 
 
 def _ready_derived_metrics(
@@ -141,5 +145,5 @@ class Resampled:
             means = np.nanmean(sums[:, 0] / sums[:, 1], axis=1)
         return {n: row for n, row in zip(model.values, means, strict=True) if not np.isnan(row[0])}
 
-    def interval(self, figures: Values, top: float = np.inf) -> Interval | None:
-        return self._bootstrap.interval(float(figures[0]), figures[1:], top)
+    def interval(self, figures: Values, top: float = np.inf, among: int = 1) -> Interval | None:
+        return self._bootstrap.interval(float(figures[0]), figures[1:], top, among)

@@ -83,6 +83,9 @@ def run_suite(
         Repeated, typer.Option(metavar="NAME=FOLDER", help="The judge behind a URL, for overlap.")
     ] = None,
     grid: GridOption = None,
+    allow_copies: Annotated[
+        bool, typer.Option("--allow-copies", help="Rank copies by their scores, as for editing.")
+    ] = False,
     batch_size: options.BatchSizeOption = None,
     processes: options.ScoringProcessesOption = None,
 ) -> None:
@@ -131,6 +134,7 @@ def run_suite(
         metric_models=MetricModels(clip, dino, hps, hps_architecture),
         trained={name or folder: folder for name, folder in map(split_name, trained or [])},
         grid=grid,
+        allow_copies=allow_copies,
         cache=not no_cache,
         concurrency=concurrency,
         timeout=timeout,
@@ -140,7 +144,7 @@ def run_suite(
         precision=precision,
         batch_size=batch_size,
     )
-    _print_results(board, suite, out)
+    _print_results(board, suite.without_copies(), out)
 
 
 def _print_results(board: "Leaderboard", suite: Suite, out: Path) -> None:
@@ -180,8 +184,9 @@ def compare(
         Repeated, typer.Option(metavar="[NAME=]JUDGE", help="Default: lite. Repeat it for a panel.")
     ] = None,
     max_references: Annotated[
-        int, typer.Option(min=1, max=MAX_REFERENCES, help="Photos per subject that a judge sees.")
-    ] = MAX_REFERENCES,
+        int | None,
+        typer.Option(min=1, max=MAX_REFERENCES, help="Photos per subject that a judge sees."),
+    ] = None,
     rubric: options.RubricOption = None,
     model: options.ModelsOption = None,
     no_cache: options.NoCacheOption = False,

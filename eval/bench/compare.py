@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,13 @@ from sics.chat.prompts import MAX_REFERENCES
 from sics.errors import InputError
 from sics.io.files import write_text
 from sics.io.spreadsheets import plain_name
+from sics.judges.specs import JudgeSpec
 from sics.output_folders import OutputFile, read_outputs, read_references
 from sics.reports.tables import Table
 from sics.rubric import Rubric, load_rubric
 from sics.runtime.logs import counted, log, printable
 
-from ..judge_arguments import JudgeArgument, as_specs
+from ..judge_arguments import JudgeArgument, as_specs, learned_references
 from .cases import group_cases
 from .grids import Grid
 from .leaderboard import Leaderboard
@@ -24,7 +24,7 @@ from .outputs import ModelOutputs, Output, unreadable_references
 from .run import BenchmarkRun
 from .scorers import MetricModels
 from .suites import dsh
-from .suites.base import Case, Suite, VerdictMetric
+from .suites.base import Case, Suite
 
 LEFT_OUT_FILE = "left-out.csv"
 _MIN_SHARED_NAMES = 0.5
@@ -38,7 +38,7 @@ def compare_outputs(
     *,
     judges: Mapping[str, JudgeArgument] = {},
     pattern: str | None = None,
-    max_references: int = MAX_REFERENCES,
+    max_references: int | None = None,
     rubric: str | Path | None = None,
     grid: str | None = None,
     cache: bool = True,
@@ -52,7 +52,8 @@ def compare_outputs(
         out: The folder for `report.html`, `gallery.html`, `leaderboard.json` and the scores.
         judges: The judges, by name, as for `run_benchmark`. The default is `lite`.
         pattern: Where the paths have their `{subject}`, `{model}` and `{step}`.
-        max_references: How many of a subject's photos the judge sees.
+        max_references: How many of a subject's photos the judge sees. The default is 7, or
+            for a tuned VLM, as many as it was trained with.
         rubric: A rubric's name or file. It must compare images, and read no prompt.
         grid: The rows and columns of each file, such as `2x2`, if the outputs are grids.
         cache: Whether to read and store cached verdicts.
@@ -74,7 +75,14 @@ def compare_outputs(
     folders = {name: Path(folder).expanduser() for name, folder in outputs.items()}
     photos = _read_photos(references, list(folders.values()))
     models, left_out = _find_models(folders, photos, pattern, skip=[references, out])
-    cases, entries, notes = _as_cases(models, photos, loaded, max_references)
+    specs = as_specs(judges)
+    limit = max_references or _reference_limit(specs, options.get("api_key"))
+    cases, entries, notes = _as_cases(models, photos, loaded, limit)
+    if not max_references and limit < min(MAX_REFERENCES, max(map(len, photos.values()))):
+        notes.append(
+            f"The judge sees {counted(limit, 'photo')} of each subject, because it is not known "
+            "to be trained with more. --max-references changes that."
+        )
     for problem in unreadable_references(cases):
         raise InputError(f"{problem}. Replace or remove this reference.")
     for kind, count in Counter(kind for _, kind, _ in left_out).items():
@@ -88,7 +96,7 @@ def compare_outputs(
     entries = [tiling.split(entry, out) for entry in entries] if tiling else entries
     suite = comparison_suite(loaded)
     run = BenchmarkRun(suite, cases, group_cases(suite, cases), entries, out, notes=notes)
-    board = run.run(as_specs(judges), MetricModels(), cache, **options)
+    board = run.run(specs, MetricModels(), cache, **options)
     if left_out:
         write_text(out / LEFT_OUT_FILE, Table(["file", "kind", "reason"], left_out).csv())
     else:
@@ -97,12 +105,14 @@ def compare_outputs(
 
 
 def comparison_suite(rubric: Rubric) -> Suite:
-    score = dsh.metrics(rubric.scale)["sp"]
-    assert isinstance(score, VerdictMetric)
-    about = "The same as SP, except that a copy of a reference counts as 0"
-    original = replace(score, title="SP without copies", about=about, for_copies=0)
-    metrics = {"sp_original": original, "sp": score}
-    return Suite("compare", "Comparison", "", lambda _: [], metrics, ranked_by=list(metrics))
+    metrics = {"sp": dsh.metrics(rubric.scale)["sp"]}
+    return Suite("compare", "Comparison", "", lambda _: [], metrics, ["sp"]).without_copies()
+
+
+def _reference_limit(judges: Mapping[str, JudgeSpec], api_key: str | None) -> int:
+    """As many photos as every judge has learned to take."""
+    limits = filter(None, (learned_references(spec, api_key) for spec in judges.values()))
+    return min(limits, default=MAX_REFERENCES)
 
 
 def _read_photos(references: Path, folders: Sequence[Path]) -> dict[str, list[Path]]:

@@ -1,23 +1,25 @@
 """`leaderboard.json`: each model's standing, overall, on common cases and in each group."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations, product
 from typing import Annotated, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from sics.judge_folder import Versioned
 from sics.output_folders import step_of
 from sics.records import IF_GIVEN, IF_SET, ExtensibleRecord
 
-from ..bootstrap import SUBJECTS_TO_TELL_APART, Interval
+from ..bootstrap import SUBJECTS_TO_TELL_APART, Codes, Interval
 from .aggregation import PerImageMetrics, Resampled
 from .cases import Groups, count_subjects
 from .outputs import ModelOutputs
 from .subject_scores import SubjectScore, subject_scores
 from .suites import dsh
-from .suites.base import Case, Suite
+from .suites.base import ORIGINAL, Case, Suite
 
 OTHER_WEIGHTS = (0.5, 1.0, 1.5, 3.0)
 _ROUNDING = 1e-9
@@ -55,7 +57,7 @@ class ModelResult(Standing):
 
 
 class HeadToHead(BaseModel):
-    """Two models on the ranking metric, on the cases that both have. The first ranks higher."""
+    """Two models on the ranking metric, on the cases that all have. The first ranks higher."""
 
     first: str
     second: str
@@ -67,7 +69,7 @@ class HeadToHead(BaseModel):
     win_metric: str | None
     """The ranking metric, or its first part if single images do not have it."""
     cases: int
-    """The number of cases that both models have."""
+    """The number of those cases."""
 
 
 class CaseGroup(BaseModel):
@@ -123,6 +125,11 @@ class Leaderboard(Versioned):
     """By judge."""
     pairs: PairsFile | None = None
 
+    @property
+    def comparable(self) -> Mapping[str, Standing]:
+        """The results that the ranks come from."""
+        return self.common.models if self.common else self.models
+
 
 def measure(
     suite: Suite,
@@ -130,7 +137,10 @@ def measure(
     groups: Groups,
     entries: Sequence[ModelOutputs],
     sheets: Mapping[str, PerImageMetrics],
+    seen: Mapping[str, NDArray[np.bool_]],
 ) -> Leaderboard:
+    """`seen` marks the images that a judge was trained on. They give no model an advantage."""
+
     def group(indices: Sequence[int], by_model: Mapping[str, PerImageMetrics]) -> CaseGroup:
         models = {name: _standing(suite, by_model[name].of_cases(indices)) for name in by_model}
         subjects = count_subjects([cases[index] for index in indices])
@@ -139,20 +149,24 @@ def measure(
     results = {e.name: _result(suite, cases, e, sheets[e.name]) for e in entries}
     known = [m for m in suite.ranked_by if any(r.value(m) is not None for r in results.values())]
     metric = next(iter(known), None)
-    order, comparisons = _rank(suite, metric, results, sheets)
+    fair = {name: replace(s, whole=s.whole & ~seen[name]) for name, s in sheets.items()}
+    order, comparisons = _rank(suite, metric, results, fair)
     common = None
-    if (indices := _common_cases(list(sheets.values()), len(cases))) is not None:
-        shared = {name: sheets[name].of_cases(indices).by_case() for name in order}
-        common = group(indices, shared)
-        common_order, _ = _rank(suite, metric, common.models, shared)
-        common.models = {name: common.models[name] for name in common_order}
+    if (contests := _common_contests(list(fair.values()))) is not None:
+        shared = {name: fair[name].on_common(contests) for name in order}
+        common = group(sorted({int(i) for model in shared.values() for i in model.case}), shared)
+        common.cases = len(contests)
+        for name, standing in common.models.items():
+            standing.rank, standing.tied_with = results[name].rank, results[name].tied_with
+    comparable = common.models if common else {name: results[name] for name in order}
+    sp = "sp" + ORIGINAL if "sp" + ORIGINAL in suite.metrics else "sp"
     results, sheets = {n: results[n] for n in order}, {n: sheets[n] for n in order}
     breakdowns = {
         field: {value: group(indices, sheets) for value, indices in values.items()}
         for field, values in groups.items()
     }
     for value, indices in groups.get(within := suite.ranked_within or "", {}).items():
-        own = {name: sheet.of_cases(indices) for name, sheet in sheets.items()}
+        own = {name: fair[name].of_cases(indices) for name in order}
         _rank(suite, metric, breakdowns[within][value].models, own)
     return Leaderboard(
         suite=suite.name,
@@ -162,8 +176,8 @@ def measure(
         models=results,
         common=common,
         breakdowns=breakdowns,
-        pareto=_pareto(results),
-        weightings=_weightings(results),
+        pareto=_pareto(comparable, sp),
+        weightings=_weightings(comparable, sp),
         comparisons=comparisons,
         resampled="images" if count_subjects(cases) == 1 else "subjects",
     )
@@ -203,19 +217,24 @@ def _rank(
     models: Mapping[str, Standing],
     per_image: Mapping[str, PerImageMetrics],
 ) -> tuple[list[str], list[HeadToHead]]:
-    """Set each model's rank. Return the names with the best first, and every comparison."""
-    values = {name: value for name in models if (value := models[name].value(metric)) is not None}
-    order = sorted(values, key=lambda name: -values[name])
-    ranks, comparisons = dict.fromkeys(order, 1), []
-    for ahead, behind in combinations(order, 2):
-        both = [per_image[ahead], per_image[behind]]
-        lead = _compare(suite, str(metric), ahead, behind, both)
-        # The ranks use every image. A paired difference uses only the cases that both have.
-        if shared := _common_cases(both, 1 + max(model.case.max() for model in both)):
-            paired = [model.of_cases(shared).by_case() for model in both]
-            comparisons.append(_compare(suite, str(metric), ahead, behind, paired))
-        else:
-            comparisons.append(lead)
+    """Set each model's rank, on the cases that all have, so that skipping hard cases gains nothing.
+
+    Return the names with the best first, and every comparison.
+    """
+    own = {name: value for name in models if (value := models[name].value(metric)) is not None}
+    scored = {name: per_image[name] for name in own}
+    scored = {name: model for name, model in scored.items() if model.whole.any()} or scored
+    values: dict[str, float | None] = {name: own[name] for name in scored}
+    if (common := _common_contests(list(scored.values()))) is not None:
+        scored = {name: model.on_common(common) for name, model in scored.items()}
+        values = {name: _standing(suite, model).value(metric) for name, model in scored.items()}
+    ranked = {name: value for name, value in values.items() if value is not None}
+    order = sorted(ranked, key=lambda name: -ranked[name])
+    rivals, comparisons = list(combinations(order, 2)), []
+    ranks = dict.fromkeys(order, 1)
+    for ahead, behind in rivals:
+        both = [scored[ahead], scored[behind]]
+        comparisons.append(lead := _compare(suite, str(metric), ahead, behind, both, len(rivals)))
         if lead.is_clear and lead.difference > 0:
             ranks[behind] += 1
         else:
@@ -223,15 +242,16 @@ def _rank(
             models[behind].tied_with.append(ahead)
     for name, rank in ranks.items():
         models[name].rank = rank
-    return [*order, *(name for name in models if name not in values)], comparisons
+    unranked = [name for name in models if name not in ranked]
+    return [*order, *sorted(unranked, key=lambda name: -own.get(name, -np.inf))], comparisons
 
 
 def _compare(
-    suite: Suite, metric: str, first: str, second: str, both: Sequence[PerImageMetrics]
+    suite: Suite, metric: str, first: str, second: str, both: Sequence[PerImageMetrics], among: int
 ) -> HeadToHead:
     paired = Resampled(suite, both)
     figures = paired.means[0][metric] - paired.means[1][metric]
-    bounds = paired.interval(figures, suite.metrics[metric].top)
+    bounds = paired.interval(figures, suite.metrics[metric].top, among)
     enough = min(model.scored_subjects for model in both) >= SUBJECTS_TO_TELL_APART
     part = next((name for name in [metric, *suite.ranked_by] if name in both[0].values), None)
     rate, cases = both[0].win_rate(both[1], part) if part else (None, 0)
@@ -247,12 +267,13 @@ def _compare(
     )
 
 
-def _common_cases(per_image: Sequence[PerImageMetrics], cases: int) -> list[int] | None:
+def _common_contests(per_image: Sequence[PerImageMetrics]) -> Codes | None:
     """The cases that all models have, or None if all models cover the cases in the same way."""
-    counts = [np.bincount(s.case[s.whole], minlength=cases) for s in per_image if s.whole.any()]
+    size = 1 + max((model.contest.max(initial=0) for model in per_image), default=0)
+    counts = [np.bincount(s.contest[s.whole], minlength=size) for s in per_image if s.whole.any()]
     if all(np.array_equal(row * counts[0].sum(), counts[0] * row.sum()) for row in counts):
         return None
-    return [int(index) for index in np.flatnonzero(np.all(counts, axis=0))]
+    return np.flatnonzero(np.all(counts, axis=0))
 
 
 def _metric_values(models: Mapping[str, Standing], *metrics: str) -> dict[str, np.ndarray]:
@@ -260,8 +281,8 @@ def _metric_values(models: Mapping[str, Standing], *metrics: str) -> dict[str, n
     return {name: row for name, row in rows.items() if not np.isnan(row).any()}
 
 
-def _pareto(models: Mapping[str, Standing]) -> list[str] | None:
-    points = _metric_values(models, "sp", "pf")
+def _pareto(models: Mapping[str, Standing], sp: str) -> list[str] | None:
+    points = _metric_values(models, sp, "pf")
     return [
         name
         for name, point in points.items()
@@ -269,13 +290,13 @@ def _pareto(models: Mapping[str, Standing]) -> list[str] | None:
     ] or None
 
 
-def _weightings(models: Mapping[str, Standing]) -> list[Weighting]:
-    if len(parts := _metric_values(models, "sp", "pf", "iq")) < 2:
+def _weightings(models: Mapping[str, Standing], sp: str) -> list[Weighting]:
+    if len(parts := _metric_values(models, sp, "pf", "iq")) < 2:
         return []
     return [
         Weighting(
             weights=weights,
-            s_h={name: float(dsh.s_h(sp, pf, iq, weights)) for name, (sp, pf, iq) in parts.items()},
+            s_h={name: float(dsh.s_h(a, b, c, weights)) for name, (a, b, c) in parts.items()},
         )
         for weights in product(OTHER_WEIGHTS, OTHER_WEIGHTS, OTHER_WEIGHTS)
     ]

@@ -60,7 +60,7 @@ def on_files(entry: ModelOutputs, suite: Suite, cases: Sequence[Case]) -> Iterat
             output.blocked[0][1] for output in entry.outputs if output.blocked
         ],
         "left out (no matching case, or a duplicate)": entry.strays,
-        "nearly identical to the reference, which inflates the subject score": [
+        "nearly identical to the reference, which inflates the plain subject score": [
             output.path for output in entry.outputs if output.is_copy
         ],
     }
@@ -130,11 +130,12 @@ def on_verdicts(entry: ModelOutputs) -> Iterator[str]:
 def on_ranks(board: Leaderboard, subjects: int) -> Iterator[str]:
     if board.common and board.common.cases:
         yield (
-            "The models were not scored on the same images. Compare them on the "
-            f"{counted(board.common.cases, 'case')} that all models have."
+            "The models differ in their scored, held-out images, so they are ranked on the "
+            f"{counted(board.common.cases, 'case')} that all models have. The first table's "
+            "means are of each model's own images, and may be in another order."
         )
     elif board.common:
-        yield "No case has a score for every model, so the ranks are not comparable."
+        yield "No case has a score for every model, so the models have no overall rank."
     if board.resampled == "images":
         yield (
             "There is one subject, so the intervals resample its images. "

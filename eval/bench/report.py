@@ -22,7 +22,7 @@ from .aggregation import PerImageMetrics
 from .gallery import image_key
 from .leaderboard import OTHER_WEIGHTS, Leaderboard, ModelResult
 from .outputs import ModelOutputs, Output
-from .suites.base import LEADERBOARD_FILE, Case, Suite
+from .suites.base import LEADERBOARD_FILE, ORIGINAL, Case, Suite
 from .tables import NAMES, PREFIX, RANKING_PREFIX, breakdown_name, computed, ranking_names, tabulate
 
 _IMAGES_PER_GALLERY = 3
@@ -153,8 +153,9 @@ def _step_charts(board: Leaderboard, suite: Suite) -> list[tuple[str, str, str]]
 def _pareto_chart(board: Leaderboard, best: Sequence[str]) -> str:
     """Plot the models by their number on the page, with a line along the Pareto front."""
     axes, front = new_axes("Prompt following (PF)", "Subject preservation (SP)"), []
-    for number, (name, result) in enumerate(board.models.items(), start=1):
-        if (x := result.value("pf")) is not None and (y := result.value("sp")) is not None:
+    for number, (name, result) in enumerate(board.comparable.items(), start=1):
+        x, y = result.value("pf"), result.others.get("sp" + ORIGINAL, result.value("sp"))
+        if x is not None and y is not None:
             axes.scatter(x, y, 130, BLUE if name in best else GREY, zorder=2)
             axes.text(x, y, str(number), color="white", size=7, ha="center", va="center")
             front += [(x, y)] if name in best else []

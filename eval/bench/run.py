@@ -20,7 +20,7 @@ from sics.scoring.distributed import dismiss_other_ranks
 from sics.scoring.run import scores_path
 
 from ..gallery import GALLERY_FILE, with_gallery
-from ..judge_arguments import JudgeArgument, as_specs
+from ..judge_arguments import UNRECORDED_VALIDATION, JudgeArgument, as_specs
 from . import notes
 from .aggregation import PerImageMetrics, per_image_metrics
 from .cases import BILINGUAL, Groups, choose_cases, count_subjects, group_cases, read_cases
@@ -47,7 +47,7 @@ from .suites.base import (
     Suite,
     SuiteFiles,
 )
-from .training_overlap import find_training_overlaps, read_fingerprints
+from .training_overlap import find_training_overlaps, read_fingerprints, seen_outputs
 from .training_pairs import may_replace_pairs, write_training_pairs
 
 
@@ -67,6 +67,7 @@ def run_benchmark(
     metric_models: MetricModels | None = None,
     trained: Mapping[str, str | Path] = {},
     grid: str | None = None,
+    allow_copies: bool = False,
     cache: bool = True,
     **options: Any,
 ) -> Leaderboard:
@@ -92,6 +93,8 @@ def run_benchmark(
         trained: The judge folder behind an endpoint or a loaded `Judge`, by name. It is used to
             check whether the judge was trained on the images that it scores.
         grid: The rows and columns of each file, such as `2x2`, if the outputs are grids.
+        allow_copies: Rank a copy of a reference by its score, as for image editing. By default,
+            it gets the lowest score for its subject.
         cache: Whether to read and store cached verdicts.
         **options: Passed to `load_judge`, such as `device`.
 
@@ -112,7 +115,7 @@ def run_benchmark(
     if entries := selected.outputs(outputs, samples):
         entries = [tiling.split(entry, out) for entry in entries] if tiling else entries
         run = BenchmarkRun(definition, cases, groups, entries, out, list(map(plain_name, metrics)))
-        run.trained = read_fingerprints(trained, judges)
+        run.trained, run.allow_copies = read_fingerprints(trained, judges), allow_copies
         return run.run(as_specs(judges), metric_models or MetricModels(), cache, **options)
     if not definition.released or judges:
         raise InputError("give --outputs NAME=DIR, a folder of each model's images.")
@@ -183,6 +186,7 @@ class BenchmarkRun:
     notes: list[str] = field(default_factory=list)
     trained: Mapping[str, TrainedOn] = field(default_factory=dict)
     """The training data of judges that cannot tell it themselves."""
+    allow_copies: bool = False
     _judges: dict[str, str] = field(default_factory=dict, init=False)
     _trained: dict[str, TrainedOn] = field(default_factory=dict, init=False)
     _teachers: list[str] = field(default_factory=list, init=False)
@@ -224,6 +228,9 @@ class BenchmarkRun:
             inspect(entry, self.cases, fingerprints=bool(self._trained))
         # All models are scored together, so that each reference is encoded once.
         outputs = [output for entry in self.entries for output in entry.outputs]
+        copies = (o.is_copy and not self.cases[o.case].edits_reference for o in outputs)
+        if not self.allow_copies and any(copies):
+            self.suite = self.suite.without_copies()
         # Encoders run first, so that a bad checkpoint fails before any paid request.
         for encoder, load in encoders.items():
             scorer = Scorer(encoder.value, load(), [encoder], self.cases, cache)
@@ -267,6 +274,7 @@ class BenchmarkRun:
         self.notes += notes.on_judge(name, judge, answerable)
         if trained:
             self._trained[name] = trained
+            self.notes += [f"{name}: {UNRECORDED_VALIDATION}"] if trained.incomplete else []
         elif judge.trained_for and is_endpoint(spec.judge):
             self.notes.append(
                 f"{name} is served, so it is not known whether it was trained on these images. "
@@ -298,7 +306,10 @@ class BenchmarkRun:
         dismiss_other_ranks()
         per_image = {entry.name: self._image_metrics(entry) for entry in self.entries}
         overlap, seen = find_training_overlaps(self._trained, self.cases, self.entries)
-        board = measure(self.suite, self.cases, self.groups | seen, self.entries, per_image)
+        learned = seen_outputs(self._trained, self.entries)
+        board = measure(
+            self.suite, self.cases, self.groups | seen, self.entries, per_image, learned
+        )
         board.overlap = overlap
         tasks = task_scorers(self.cases, self._tasks)
         board.judges, board.rubrics = self._judges, [o.name for o in tasks if isinstance(o, Rubric)]

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from sics.errors import InputError
 from sics.io.hub import BASELINES, fetch_file, fetch_model
 from sics.judges.base import Judge
+from sics.judges.custom import off_its_scale, share_of_scale
 from sics.records import Verdict
 from sics.references import Reference
 from sics.rubric import Rubric
@@ -76,13 +75,18 @@ class Scorer:
             judge = self.judge.under(of) if isinstance(of, Rubric) and follows else self.judge
             requests = [self._request(output, name) for output in batch]
             run = ScoringRun(judge, requests, explain, self.cache)
+            negative = 0
             for output, row in zip(batch, run, strict=True):
                 verdict: Verdict = row
                 if explain:
                     explanation = {"explanation": row.explanation, "picture": row.picture}
                     verdict = self._verdict(output, name).model_copy(update=explanation)
                 elif isinstance(of, Rubric) and not follows:
-                    verdict = _rescale_verdict(of, row, judge.rubric)
+                    verdict = _rescale_verdict(of, row, judge)
+                    # A cosine is seldom negative. A negated distance always is, and all would tie.
+                    negative += not judge.rubric and (row.score or 0) < 0
+                    if 2 * negative > len(batch) + 1:
+                        raise off_its_scale(judge, row.score or 0)
                 output.record(name, self.name, verdict)
 
     def _verdict(self, output: Output, ask: str) -> Verdict:
@@ -102,17 +106,16 @@ class Scorer:
         return ScoringRequest(case.id, path, references, path, case.prompt)
 
 
-def _rescale_verdict(rubric: Rubric, verdict: Verdict, judge_rubric: Rubric | None) -> Verdict:
-    """Map a verdict from the judge's scale to the rubric's. A cosine's scale is 0 to 1."""
-    if verdict.score is None or (judge_rubric and judge_rubric.scale == rubric.scale):
-        return verdict
-    scale = judge_rubric.scale if judge_rubric else (0, 1)
+def _rescale_verdict(rubric: Rubric, verdict: Verdict, judge: Judge) -> Verdict:
+    """Map a verdict from the judge's scale to the rubric's."""
 
     def mapped(score: float | None) -> float | None:
-        if score is None:
-            return None
-        return float(np.clip(rescale(score, scale, rubric.scale), *rubric.scale))
+        return (
+            None if score is None else rescale(share_of_scale(judge, score), (0, 1), rubric.scale)
+        )
 
+    if mapped(verdict.score) is None or (judge.rubric and judge.rubric.scale == rubric.scale):
+        return verdict
     subjects = {name: mapped(score) for name, score in (verdict.subjects or {}).items()}
     scores = {"score": mapped(verdict.score), "subjects": subjects or None}
     return verdict.model_copy(update=scores | {"level": None, "probabilities": None})

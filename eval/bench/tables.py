@@ -40,8 +40,8 @@ def tabulate(board: Leaderboard, suite: Suite) -> dict[str, Table]:
     for value, name in ranking_names(board, suite).items():
         models = board.breakdowns[str(suite.ranked_within)][value].models
         order = sorted(
-            (n for n in models if models[n].rank),
-            key=lambda n: -(models[n].value(board.ranked_by) or 0),
+            (n for n in models if models[n].value(board.ranked_by) is not None),
+            key=lambda n: (models[n].rank or len(models), -(models[n].value(board.ranked_by) or 0)),
         )
         own = [m for m in metrics if any(models[n].value(m) is not None for n in order)]
         tables[name] = _ranking(

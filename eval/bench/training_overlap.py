@@ -4,15 +4,18 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from sics.errors import InputError, attempt
 from sics.images.fingerprints import FINGERPRINT_PIXELS, fingerprint, released_fingerprint
 from sics.images.loading import load_image
 from sics.judge_folder import TrainedOn
-from sics.judges.registry import trained_on
 from sics.runtime.logs import tracked
 from sics.runtime.threads import prefetch_map
 from sics.subjects import is_fingerprinted
 
+from ..judge_arguments import stated_training
 from .cases import Groups
 from .leaderboard import TrainingOverlap
 from .outputs import ModelOutputs
@@ -29,9 +32,7 @@ def read_fingerprints(
     for name, folder in folders.items():
         if name not in judges:
             raise InputError(f"--trained: no judge is named {name!r}. Write --judge NAME=URL.")
-        if not (data := trained_on(str(folder))):
-            raise InputError(f"--trained: {folder} has no judge.json. Give a judge folder.")
-        fingerprints[name] = data
+        fingerprints[name] = stated_training(folder)
     return fingerprints
 
 
@@ -51,7 +52,7 @@ def find_training_overlaps(
     keys = {path: result for path, result in checked if isinstance(result, set)}
     overlaps = {}
     for name, data in trained.items():
-        subjects, images = set(data.subjects), set(data.images)
+        subjects, images = set(data.seen.subjects), set(data.seen.images)
         references = {path for path in keys if keys[path] & images}
         outputs = {e.name: [o for o in e.outputs if o.fingerprint in images] for e in entries}
         seen = {name for name in {c.subject for c in scored} if is_fingerprinted(name, subjects)}
@@ -63,6 +64,17 @@ def find_training_overlaps(
                 subjects=sorted(seen), references=len(references), images=counts
             )
     return overlaps, _seen_and_unseen(overlaps, cases)
+
+
+def seen_outputs(
+    trained: Mapping[str, TrainedOn], entries: Sequence[ModelOutputs]
+) -> dict[str, NDArray[np.bool_]]:
+    """Whether a judge has seen each image. A copy of a seen reference is ranked as a copy."""
+    images = {image for data in trained.values() for image in data.seen.images}
+    return {
+        entry.name: np.array([o.fingerprint in images and not o.is_copy for o in entry.outputs])
+        for entry in entries
+    }
 
 
 def _fingerprints(path: Path) -> set[str | None]:

@@ -7,6 +7,9 @@ from pathlib import Path
 
 from sics.errors import InputError
 from sics.judges.base import Judge
+from sics.statistics import rescale
+
+_ROUNDING = 0.01
 
 
 def is_custom(judge: object) -> bool:
@@ -34,3 +37,23 @@ def find_class(name: str) -> type[Judge]:
     if not (isinstance(judge_class, type) and issubclass(judge_class, Judge)):
         raise InputError(f"{module_name} has no subclass of sics.Judge named {class_name}.")
     return judge_class
+
+
+def share_of_scale(judge: Judge, score: float) -> float:
+    """A score from 0 to 1. A judge with no rubric gives a cosine, and a negative one counts as 0.
+
+    A score beyond the scale is refused, because clipping would make different scores equal.
+    """
+    share = rescale(score, judge.rubric.scale if judge.rubric else (0, 1), (0, 1))
+    if not (0 if judge.rubric else -1) - _ROUNDING <= share <= 1 + _ROUNDING:
+        raise off_its_scale(judge, score)
+    return min(max(share, 0), 1)
+
+
+def off_its_scale(judge: Judge, score: float) -> InputError:
+    low, high = judge.rubric.scale if judge.rubric else (0, 1)
+    return InputError(
+        f"{judge.name} gave {score:g}, but its scale is taken to be {low} to {high}. Map its "
+        "scores onto that, or set its trained_for to a rubric with its scale, such as "
+        'sics.load_rubric("sics").'
+    )

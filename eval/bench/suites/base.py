@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from sics.errors import InputError
 from sics.io.hub import resolve_download
@@ -18,6 +18,7 @@ from sics.statistics import Values
 LEADERBOARD_FILE = "leaderboard.json"
 PAIRS_FILE = "pairs.jsonl"
 REFERENCES_FOLDER = "references"
+ORIGINAL = "_original"
 
 
 class Encoder(Enum):
@@ -44,6 +45,10 @@ class Case:
     prompt: str | None
     asks: Mapping[str, ScoringTask]
     groups: Mapping[str, str] = field(default_factory=dict)
+    edits_reference: bool = False
+    """Whether a good output keeps the layout of a reference, and so may look like its copy."""
+    wording_of: str | None = None
+    """If each model has its own wording of a prompt: a name that those cases share."""
 
     def group(self, name: str) -> str | None:
         return self.subject if name == "subject" else self.groups.get(name)
@@ -64,6 +69,8 @@ class VerdictMetric(Metric):
     read: Callable[[Verdict], float | None]
     for_copies: float | None = field(default=None, kw_only=True)
     """If set, a copy of a reference gets this value."""
+    lowest: float | None = field(default=None, kw_only=True)
+    """Set if a copy would score well: the value that it gets in `Suite.without_copies`."""
 
 
 @dataclass(frozen=True)
@@ -140,6 +147,30 @@ class Suite:
     """Fields that divide the cases. A model needs only the parts of which it has an image."""
     ranked_within: str | None = None
     """A field whose groups each have their own ranking."""
+
+    def without_copies(self) -> Self:
+        """The suite with a twin of each metric that rewards copying. The twins rank the models."""
+        metrics: dict[str, VerdictMetric | DerivedMetric] = {}
+
+        def twin(name: str) -> str:
+            return name + ORIGINAL if name + ORIGINAL in metrics else name
+
+        for name, metric in self.metrics.items():
+            title = f"{metric.title} without copies"
+            about = f"The same as {metric.title}, except that a copy of a reference"
+            if isinstance(metric, VerdictMetric) and metric.lowest is not None:
+                about += f" counts as {metric.lowest:g}"
+                metric, lowest = replace(metric, lowest=None), metric.lowest
+                metrics[name + ORIGINAL] = replace(
+                    metric, title=title, about=about, for_copies=lowest
+                )
+            elif isinstance(metric, DerivedMetric) and any(twin(p) != p for p in metric.parts):
+                about += " gets the lowest score for its subject"
+                parts = tuple(map(twin, metric.parts))
+                metrics[name + ORIGINAL] = replace(metric, title=title, about=about, parts=parts)
+            metrics[name] = metric
+        ranked_by = dict.fromkeys([*map(twin, self.ranked_by), *self.ranked_by])
+        return replace(self, metrics=metrics, ranked_by=list(ranked_by))
 
     def asks_behind(self, metric: str) -> set[str]:
         if isinstance(definition := self.metrics[metric], VerdictMetric):

@@ -106,9 +106,11 @@ SUITE = Suite(
     "DINO, CLIP-I, CLIP-T and the SICS score",
     _read,
     {
-        "sics": VerdictMetric("SICS", "Judge's score for the first photo / 5", "sics", scaled(0.2)),
-        "dino": VerdictMetric("DINO", _MEAN_COSINE, "dino", scaled()),
-        "clip_i": VerdictMetric("CLIP-I", _MEAN_COSINE, "clip_i", scaled()),
+        "sics": VerdictMetric(
+            "SICS", "Judge's score for the first photo / 5", "sics", scaled(0.2), lowest=0
+        ),
+        "dino": VerdictMetric("DINO", _MEAN_COSINE, "dino", scaled(), lowest=0),
+        "clip_i": VerdictMetric("CLIP-I", _MEAN_COSINE, "clip_i", scaled(), lowest=0),
         "clip_t": VerdictMetric("CLIP-T", "Cosine with the prompt", "clip_t", scaled()),
     },
     ranked_by=("sics", "dino", "clip_i", "clip_t"),

@@ -69,7 +69,9 @@ SUITE = Suite(
     "concept preservation and prompt following, by category",
     _read,
     {
-        "cp": VerdictMetric("CP", "Concept preservation: judge's score / 4", "cp", scaled(0.25)),
+        "cp": VerdictMetric(
+            "CP", "Concept preservation: judge's score / 4", "cp", scaled(0.25), lowest=0
+        ),
         "pf": VerdictMetric("PF", "Prompt following: judge's score / 4", "pf", scaled(0.25)),
         "cp_pf": DerivedMetric("CP·PF", "The product of the two means", ("cp", "pf"), np.multiply),
     },

@@ -76,7 +76,9 @@ def metrics(scale: tuple[int, int]) -> dict[str, VerdictMetric | DerivedMetric]:
 
     about = "Subject preservation: the judge's {} score, as a fraction of its scale"
     return {
-        "sp": VerdictMetric("SP", about.format("expected"), "sp", lambda v: share(v.score)),
+        "sp": VerdictMetric(
+            "SP", about.format("expected"), "sp", lambda v: share(v.score), lowest=0
+        ),
         "sp_level": VerdictMetric(
             "SP, integer", about.format("integer"), "sp", lambda v: share(v.level)
         ),

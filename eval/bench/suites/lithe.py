@@ -57,7 +57,10 @@ def _read(source: SuiteFiles) -> list[Case]:
             references = tuple(_photos(folder, row)[: 2 if row.rubric == "sc40" else 1])
             groups = {name: value for name in _FIELDS if (value := getattr(row, name))}
             tasks = {_TASK: ScoringTask(_rubric(row.rubric), references)}
-            cases[row.case] = Case(row.case, row.concept_id, references, row.prompt, tasks, groups)
+            shared = f"{row.benchmark}/{row.concept_id}/{row.prompt_idx}"
+            cases[row.case] = Case(
+                row.case, row.concept_id, references, row.prompt, tasks, groups, wording_of=shared
+            )
         elif cases[row.case].groups["rubric"] != row.rubric:
             raise InputError(f"{row.origin}: an earlier row has {row.case} under another rubric.")
     return list(cases.values())
@@ -141,7 +144,9 @@ SUITE = Suite(
             key.lower(): VerdictMetric(key, f"{title}, from 1 to 5", _TASK, _dimension(key), top=5)
             for key, title in _DIMENSIONS.items()
         },
-        "llm_avg": VerdictMetric("LLM avg", "Mean of the judges' means", _TASK, scaled(), top=5),
+        "llm_avg": VerdictMetric(
+            "LLM avg", "Mean of the judges' means", _TASK, scaled(), top=5, lowest=1
+        ),
     },
     ranked_by=("llm_avg",),
     breakdowns=_FIELDS,

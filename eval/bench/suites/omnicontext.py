@@ -17,10 +17,11 @@ def _read(source: SuiteFiles) -> list[Case]:
     )
     cases = []
     for row in read_instructions(source):
-        rubrics = with_scene if "scene" in row.task_type else plain
+        edits = "scene" in row.task_type
+        rubrics = with_scene if edits else plain
         tasks = {ask: ScoringTask(rubric, row.inputs) for ask, rubric in rubrics.items()}
         groups = {"task_type": row.task_type, "task": row.task_type.partition("_")[0]}
-        cases.append(Case(row.name, row.name, row.inputs, row.text, tasks, groups))
+        cases.append(Case(row.name, row.name, row.inputs, row.text, tasks, groups, edits))
     return cases
 
 
@@ -31,7 +32,9 @@ SUITE = Suite(
     _read,
     {
         "pf": VerdictMetric("PF", "Prompt following, from 0 to 10", "pf", scaled(), top=10),
-        "sc": VerdictMetric("SC", "Subject consistency, from 0 to 10", "sc", scaled(), top=10),
+        "sc": VerdictMetric(
+            "SC", "Subject consistency, from 0 to 10", "sc", scaled(), top=10, lowest=0
+        ),
         "overall": DerivedMetric(
             "Overall",
             "The geometric mean of a case's two scores. Task types have equal weight",

@@ -24,7 +24,7 @@ def _read(source: SuiteFiles) -> list[Case]:
             "task": "manipulation" if edits else "generation",
             "subjects": "single" if "single" in row.task_type else "several",
         }
-        cases.append(Case(row.name, row.name, row.inputs, row.text, tasks, groups))
+        cases.append(Case(row.name, row.name, row.inputs, row.text, tasks, groups, edits))
     return cases
 
 
@@ -40,7 +40,14 @@ SUITE = Suite(
     _read,
     {
         **{
-            name: VerdictMetric(name.capitalize(), f"{about}, from 0 to 10", name, scaled(), top=10)
+            name: VerdictMetric(
+                name.capitalize(),
+                f"{about}, from 0 to 10",
+                name,
+                scaled(),
+                top=10,
+                lowest=0 if name == "identity" else None,
+            )
             for name, about in (_GENERATION | _MANIPULATION).items()
         },
         "overall": DerivedMetric(

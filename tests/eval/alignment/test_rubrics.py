@@ -15,6 +15,7 @@ from tests.helpers import pair_rows, rating, read_lines, sics, write_rows
 from tests.pages import MARKUP, gallery_page, offline_page
 
 SUBJECT, PROMPT = "dreambench-plus-subject", "prism-entity"
+NEW = {"j": "none"}
 RANDOM = np.random.default_rng(0)
 TRUTH = dict(zip(["SI", "PF", "VQ"], RANDOM.integers(1, 6, (3, 60)).tolist(), strict=True))
 GUESS = {"SI": TRUTH["SI"] + RANDOM.normal(0, 0.2, 60), "PF": RANDOM.uniform(1, 5, 60)}
@@ -35,12 +36,17 @@ def dimension_files(folder, truth=TRUTH, guess=GUESS, count=60, rubric="lithe-le
 
 def dimensions_in(folder, **options):
     pairs, scores = dimension_files(folder, **options)
-    return align(pairs, folder / "out", scores={"s": scores}).judges["s"].dimensions
+    return (
+        align(pairs, folder / "out", scores={"s": scores}, trained={"s": "none"})
+        .judges["s"]
+        .dimensions
+    )
 
 
 def test_each_dimension_has_scipys_figures_and_a_verdict_from_its_interval(tmp_path):
     pairs, scores = dimension_files(tmp_path)
-    result = sics("align", pairs, "--scores", scores, "--out", tmp_path)
+    words = ["align", pairs, "--scores", scores, "--out", tmp_path, "--trained=s=none"]
+    result = sics(*words)
     judge = json.loads((tmp_path / "alignment.json").read_text())["judges"]["s"]
     for name, figures in judge["dimensions"].items():
         assert figures.keys() == judge.keys() - {"dimensions"}
@@ -51,7 +57,7 @@ def test_each_dimension_has_scipys_figures_and_a_verdict_from_its_interval(tmp_p
         assert "s can be trusted on SI." in text and "s cannot be trusted on PF" in text
         assert "not known whether s can be trusted on VQ" in text and "whole 95% interval" in text
     assert "SI" in (tmp_path / "tables/dimensions.csv").read_text()
-    lenient = sics("align", pairs, "--scores", scores, "--out", tmp_path, "--trust-kendall=0.2")
+    lenient = sics(*words, "--trust-kendall=0.2")
     assert "s can be trusted on SI, VQ" in lenient.stdout
 
 
@@ -80,7 +86,8 @@ def test_a_table_gives_the_same_dimensions_as_json_lines(header, tmp_path):
     expected = dimensions_in(tmp_path)
     lines = [",".join(map(str, [i, *(column[i] for column in GUESS.values())])) for i in range(60)]
     (table := tmp_path / "s.csv").write_text("\n".join([header, *lines]))
-    judge = align(tmp_path / "pairs.jsonl", tmp_path / "out", scores={"s": table}).judges["s"]
+    options = {"scores": {"s": table}, "trained": {"s": "none"}}
+    judge = align(tmp_path / "pairs.jsonl", tmp_path / "out", **options).judges["s"]
     assert judge.dimensions == expected and judge.n == 60
 
 
@@ -122,7 +129,7 @@ def mixed_rows(folder, second=PROMPT):
 @pytest.mark.parametrize("learned", [(), (SUBJECT, PROMPT)])
 def test_each_pair_is_scored_under_its_rubric_and_other_scales_are_not_pooled(learned, tmp_path):
     pairs, out = write_rows(tmp_path / "p.jsonl", rows := mixed_rows(tmp_path)), tmp_path / "out"
-    report = align(pairs, out, judges={"j": Student(*map(load_rubric, learned))})
+    report = align(pairs, out, judges={"j": Student(*map(load_rubric, learned))}, trained=NEW)
     scores = read_lines(out / "scores/j.jsonl")
     assert [(row["id"], row["explanation"]) for row in scores] == [
         (row["id"], f"by {row['ratings'][0]['rubric']}") for row in rows
@@ -133,7 +140,9 @@ def test_each_pair_is_scored_under_its_rubric_and_other_scales_are_not_pooled(le
     assert saved["rubrics"][PROMPT]["labels"]["scale"] == [1, 10]
     assert f"j can be trusted on {PROMPT}." in summary(report)
     assert f"j cannot be trusted on {SUBJECT}." in summary(report)
-    again = align(pairs, tmp_path / "again", scores={"j": out / "scores/j.jsonl"}, by=["prompt"])
+    again = align(
+        pairs, tmp_path / "again", scores={"j": out / "scores/j.jsonl"}, by=["prompt"], trained=NEW
+    )
     assert [list(part.breakdowns) for part in again.rubrics.values()] == [[], ["prompt"]]
     assert all(again.rubrics[name].judges == part.judges for name, part in report.rubrics.items())
 
@@ -144,7 +153,7 @@ def test_one_rubric_is_selected_gated_and_replaces_the_earlier_report(tmp_path):
     words = ["align", pairs, f"--scores={out}/scores/j.jsonl", f"--out={out}", "--min-kendall=.9"]
     result = sics(*words)
     assert result.returncode == 4 and f"j on {SUBJECT} has a τ" in result.stderr
-    result = sics(*words, f"--rubric={PROMPT}")
+    result = sics(*words, f"--rubric={PROMPT}", "--trained=j=none")
     assert result.returncode == 0 and f"j can be trusted on {PROMPT}." in result.stdout
     judge = json.loads((out / "alignment.json").read_text())["judges"]["j"]
     assert (judge["n"], judge["unmatched"]) == (24, 0)
@@ -155,7 +164,7 @@ def test_one_rubric_is_selected_gated_and_replaces_the_earlier_report(tmp_path):
 def test_a_rubric_that_is_not_shipped_is_found_in_the_judge(tmp_path):
     own = Rubric(**load_rubric(PROMPT).model_dump() | {"name": f"../{MARKUP}"})
     pairs = write_rows(tmp_path / "p.jsonl", mixed_rows(tmp_path, own.name))
-    report = align(pairs, tmp_path / "out", judges={"j": Student(load_rubric(), own)})
+    report = align(pairs, tmp_path / "out", judges={"j": Student(load_rubric(), own)}, trained=NEW)
     assert report.rubrics[own.name].judges["j"].trust == "trusted"
     assert f"j did not learn {SUBJECT}" in summary(report)
     assert report.rubrics[SUBJECT].judges["j"].closeness is None

@@ -4,7 +4,10 @@ from itertools import groupby
 import pytest
 from playwright.sync_api import expect
 
-from sics import compare_outputs
+from sics import InputError, Judge, compare_outputs, load_rubric
+from sics.eval.judge_arguments import learned_references
+from sics.judges.specs import JudgeSpec
+from sics.rubric import Prompting
 from tests.eval.bench.runs import mark, read_marks, save
 from tests.helpers import sics, textured
 from tests.marked import FindsColour
@@ -140,4 +143,39 @@ def test_the_paired_difference_leaves_out_the_images_that_one_model_lacks(compar
         mark(tmp_path / f"more/{n}.png", 4 if n < 3 else 0, n)
         mark(tmp_path / f"fewer/{min(n, 2)}.png", 4, n)
     (lead,) = compare("refs/dog", "more", "fewer")["comparisons"]
-    assert (lead["first"], lead["cases"], lead["difference"]) == ("fewer", 3, pytest.approx(0))
+    assert (lead["cases"], lead["difference"]) == (3, pytest.approx(0))
+
+
+@pytest.mark.parametrize("factor", [1, -0.1])
+def test_a_judge_of_an_unknown_scale_is_refused_and_not_clipped(factor, compare, tmp_path):
+    class Unscaled(Judge):
+        def judge_pair(self, pair, explain):
+            return factor * pair.generated.getpixel((0, 0))[0] / 20
+
+    two_models(tmp_path)
+    paths = tmp_path / "refs", {name: tmp_path / name for name in ("bad", "good")}, tmp_path / "out"
+    with pytest.raises(InputError, match=r"Unscaled gave .* set its trained_for"):
+        compare_outputs(*paths, judges={"j": Unscaled()})
+    factor, Unscaled.trained_for = 1, load_rubric()
+    assert compare_outputs(*paths, judges={"j": Unscaled()}).models["good"].value("sp") == 0.8
+
+
+@pytest.mark.parametrize(("tuned", "limit", "shown"), [(0, None, 2), (1, None, 1), (1, 7, 2)])
+def test_a_tuned_vlm_sees_no_more_photos_than_it_learned_from(
+    tuned, limit, shown, compare, tmp_path
+):
+    judge = FindsColour()
+    if tuned:
+        judge.follows_rubrics, judge.prompting = True, Prompting(rubric=judge.trained_for)
+    mark(tmp_path / "run/0.png", 3)
+    paths = tmp_path / "refs/cat", {"run": tmp_path / "run"}, tmp_path / "out"
+    compare_outputs(*paths, judges={"j": judge}, max_references=limit, cache=False)
+    assert len(judge.inputs[0].references) == shown
+
+
+@pytest.mark.parametrize(("recorded", "limit"), [(3, 3), (None, 1)])
+def test_a_judge_folder_says_how_many_references_it_learned_from(recorded, limit, judge, tmp_path):
+    info = json.loads((judge / "judge.json").read_text())
+    assert info["max_references"] == 1
+    (tmp_path / "judge.json").write_text(json.dumps(info | {"max_references": recorded}))
+    assert learned_references(JudgeSpec(str(tmp_path))) == limit

@@ -3,9 +3,13 @@
 import json
 
 import pytest
-from PIL import ImageOps
+from PIL import Image, ImageOps
 from pytest import approx
 
+from sics.eval.bench import run as bench_run
+from sics.eval.bench.suites import SUITES
+from sics.images.fingerprints import fingerprint
+from sics.judge_folder import SeenData, TrainedOn
 from tests.eval.bench.runs import (
     NO_SCORE,
     bench,
@@ -16,7 +20,7 @@ from tests.eval.bench.runs import (
     refusal,
     save,
 )
-from tests.helpers import picture, sics, write_rows
+from tests.helpers import picture, sics, textured, write_rows
 
 
 @pytest.fixture
@@ -41,6 +45,68 @@ def test_missing_broken_and_unscored_images_are_counted_and_in_no_mean(run, mock
     common = {name: standing["sp"] for name, standing in board["common"]["models"].items()}
     assert (board["common"]["cases"], list(common)) == (3, ["whole", "gaps"])
     assert common == approx({"whole": 0.4, "gaps": 0.2})
+    assert list(board["models"]) == ["whole", "gaps"]
+
+
+def test_a_model_gains_no_rank_by_leaving_out_its_hard_cases(run, mock, tmp_path):
+    read_marks(mock)
+    outputs(tmp_path / "honest", [[5, 0]] * 4)
+    outputs(tmp_path / "picky", [[4, None]] * 4)
+    models = run("picky", "honest", status=3)["models"]
+    assert [(name, m["rank"], m["sp"]) for name, m in models.items()] == [
+        ("honest", 1, approx(0.5)),
+        ("picky", 2, approx(0.8)),
+    ]
+    outputs(tmp_path / "apart", [[None, 5]] * 4)
+    assert [m["rank"] for m in run("picky", "apart", status=3)["models"].values()] == [None, None]
+
+
+def test_a_model_gains_no_rank_from_images_that_the_judge_has_seen(
+    run, mock, tmp_path, monkeypatch
+):
+    read_marks(mock)
+    outputs(tmp_path / "new", [[2, 2]] * 4)
+    taught = outputs(tmp_path / "taught", [[5, 1]] * 4)
+    seen = SeenData(images=[fingerprint(Image.open(taught / "s0/0_0.png"))])
+    trained = TrainedOn(subjects=[], images=[], validation=seen)
+    monkeypatch.setattr(bench_run, "trained_on", lambda judge: trained)
+    assert [(n, m["rank"]) for n, m in run("taught", "new")["models"].items()] == [
+        ("new", 1),
+        ("taught", 2),
+    ]
+
+
+def test_a_copier_has_the_published_score_and_not_the_first_rank(mock, tmp_path):
+    read_marks(mock)
+    data = custom_suite(tmp_path / "data", each=1)
+    for subject in range(4):
+        (reference := textured(subject)).paste((100, 0, 0), (0, 0, 12, 12))  # the judge reads a 5
+        save(data / f"s{subject}.png", reference)
+        save(tmp_path / f"copier/s{subject}/0_0.png", reference)
+    folders = tmp_path / "copier", outputs(tmp_path / "honest", [[3]] * 4)
+    words = ["custom", data, tmp_path / "out", f"--judge={mock.url}", "--outputs", *folders]
+    board = bench(*words)
+    assert [(n, m["rank"], m["sp"], m["sp_original"]) for n, m in board["models"].items()] == [
+        ("honest", 1, approx(0.6), approx(0.6)),
+        ("copier", 2, 1, 0),
+    ]
+    assert next(iter(bench(*words, "--allow-copies")["models"])) == "copier"
+
+
+@pytest.mark.parametrize("name", sorted(SUITES.keys() - {"prism"}))
+def test_every_suite_with_references_ranks_by_a_metric_without_copies(name):
+    suite, first = SUITES[name].without_copies(), SUITES[name].ranked_by[0]
+    assert suite.ranked_by[0] == f"{first}_original" and first in suite.metrics
+    assert suite.without_copies() == suite
+
+
+def test_a_lead_that_is_barely_clear_for_two_models_is_a_tie_among_many(run, mock, tmp_path):
+    read_marks(mock)
+    outputs(tmp_path / "a", [[4, 4]] * 7 + [[3, 3]] * 4 + [[2, 2]])
+    for name in "bcdef":
+        outputs(tmp_path / name, [[3, 3]] * 12)
+    assert run("a", "b", subjects=12)["models"]["b"]["rank"] == 2
+    assert run(*"abcdef", subjects=12)["models"]["b"]["rank"] == 1
 
 
 def test_a_model_with_no_score_at_all_has_no_rank(run, mock, tmp_path):
