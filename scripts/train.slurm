@@ -1,8 +1,8 @@
 #!/bin/bash
 # Trains on every node of a Slurm job. The arguments are those of `sics train`:
 #
-#   sics fetch qwen2.5-vl-7b
-#   sbatch --nodes=2 scripts/train.slurm qwen2.5-vl-7b data=DIR output_dir=DIR --deepspeed zero2
+#   sics fetch qwen2.5-vl-7b-multi-gpu
+#   sbatch --nodes=2 scripts/train.slurm qwen2.5-vl-7b-multi-gpu data=DIR output_dir=DIR
 #
 # `sics` must be on the PATH, and the data, output_dir and HF_HOME on a disk that the nodes share.
 # Five minutes before the time limit, training saves a checkpoint, and the job requeues itself to

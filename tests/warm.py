@@ -25,7 +25,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 PRELOADED = (
-    "accelerate.commands.launch",
     "fastapi",
     "peft",
     "scipy.stats",

@@ -13,11 +13,11 @@ import typer
 
 from sics.errors import InputError, SicsError
 from sics.runtime.logs import counted, log
-from sics.runtime.processes import parent_has_variable
+from sics.runtime.processes import is_loopback, parent_has_variable
 from sics.runtime.ranks import launched, local_count
 from sics.runtime.slurm import SlurmStep
 from sics.runtime.threads import core_count
-from sics.runtime.torchrun import rank_environment, start_ranks
+from sics.runtime.torchrun import Nodes, open_loopback_store, rank_environment, start_ranks
 from sics.scoring.distributed import dismiss_other_ranks, gather, leave_group, scoring_together
 
 Arguments = ParamSpec("Arguments")
@@ -78,7 +78,8 @@ def _launch(processes: int, step: SlurmStep | None) -> int:
             f"this node has {counted(gpus, 'GPU')} and {counted(cores, 'core')}. "
             f"Lower --processes to {max(gpus, cores)} or less."
         )
-    return start_ranks(sys.argv[1:], processes, step)
+    nodes = Nodes(step.tasks, step.task, *step.address()) if step else Nodes()
+    return start_ranks(sys.argv[1:], processes, nodes)
 
 
 @contextmanager
@@ -115,6 +116,10 @@ def _joined(processes: int | None, device: str | None) -> Iterator[None]:
 def _connect() -> None:
     from torch import distributed
 
+    # Under srun, the first rank opens the store. torchrun has opened its own.
+    host, opens = os.getenv("MASTER_ADDR", ""), os.getenv("TORCHELASTIC_USE_AGENT_STORE") != "True"
+    if opens and os.getenv("RANK") == "0" and is_loopback(host) and os.getenv("MASTER_PORT"):
+        _shared = open_loopback_store(host, int(os.environ["MASTER_PORT"]))
     try:
         store, rank, size = next(distributed.rendezvous("env://", timeout=_TIME_TO_JOIN))
         # When torchrun restarts its ranks, the store still has the previous attempt's addresses.

@@ -11,7 +11,7 @@ from datetime import timedelta
 from typing import Any, NoReturn, Self, TypeVar, cast
 
 from sics.errors import InputError, SicsError
-from sics.runtime.devices import gpu_count, has_gpu
+from sics.runtime.devices import gpu_count, has_gpu, refuse_unusable_gpu
 from sics.runtime.logs import log
 
 Value = TypeVar("Value")
@@ -88,6 +88,8 @@ def local_count() -> int:
 
 
 def check_processes(processes: int) -> None:
+    if processes > 1:
+        refuse_unusable_gpu()
     gpus, cores = gpu_count(), os.cpu_count() or 1
     if gpus and processes > gpus:
         raise InputError(
@@ -156,8 +158,10 @@ def _watch(ranks: Ranks, store: Any, done: threading.Event) -> None:
 
 def _report_and_exit(error: BaseException, ranks: Ranks, store: Any) -> NoReturn:
     status = error.status if isinstance(error, SicsError) else SicsError.status
-    if isinstance(error, SystemExit):
-        status = int(error.code or 0)
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        status = error.code or 0
+    elif isinstance(error, SystemExit):
+        error = SicsError(str(error.code))
     # If the store is gone, another rank or the launcher has already ended.
     with suppress(RuntimeError):
         if store.add(_FAILURES, 1) == 1:

@@ -6,12 +6,24 @@ import signal
 import socket
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from sics.errors import InputError, SicsError
 from sics.runtime.processes import LOOPBACK, is_loopback
 from sics.runtime.ranks import RESUME
-from sics.runtime.slurm import SlurmStep
+from sics.runtime.threads import core_count
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """The nodes of a command, and where they meet. The default is this one, on a free port."""
+
+    count: int = 1
+    rank: int = 0
+    host: str = LOOPBACK
+    port: int = 0
 
 
 def rank_environment(host: str) -> dict[str, str]:
@@ -22,37 +34,46 @@ def rank_environment(host: str) -> dict[str, str]:
         "TORCH_CPP_LOG_LEVEL": "ERROR",
     }
     if sys.platform == "linux" and is_loopback(host):
-        defaults["GLOO_SOCKET_IFNAME"] = "lo"
+        defaults |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     return {name: os.getenv(name, value) for name, value in defaults.items()}
 
 
-def start_ranks(words: Sequence[str], processes: int, step: SlurmStep | None = None) -> int:
-    """Run `sics WORDS` in that many processes on this node, and return their exit status.
+def torchrun_flags(processes: int, nodes: Nodes) -> list[str]:
+    flags = {"nproc-per-node": processes, "nnodes": nodes.count, "node-rank": nodes.rank}
+    address = [f"--master-addr={nodes.host}", f"--master-port={nodes.port}"]
+    return [*(f"--{name}={value}" for name, value in flags.items()), *address, "--module", "sics"]
 
-    In a Slurm `step` with one task per node, the processes of all the nodes are one group.
-    """
-    host, port = step.address() if step else (LOOPBACK, 0)
-    os.environ.update(rank_environment(host))
-    from torch.distributed import TCPStore, run
 
-    if not step:
-        # torchrun shares this store. Its own would listen on every interface, with no password.
+def open_loopback_store(host: str, port: int) -> Any:
+    """A store that torch's rendezvous shares while it lives. Its own listens on every interface."""
+    from torch.distributed import TCPStore
+
+    try:
         listener = socket.create_server((host, port))
-        port = listener.getsockname()[1]
-        _store = TCPStore(
-            host, port, is_master=True, multi_tenant=True, master_listen_fd=listener.detach()
-        )
-    flags = {"nproc-per-node": processes, "master-addr": host, "master-port": port}
-    flags |= {"nnodes": step.tasks, "node-rank": step.task} if step else {}
-    options = [*(f"--{name}={value}" for name, value in flags.items()), "--module"]
+    except OSError as error:
+        raise InputError(f"{host}:{port} is in use. Choose another port.") from error
+    port = listener.getsockname()[1]
+    return TCPStore(
+        host, port, is_master=True, multi_tenant=True, master_listen_fd=listener.detach()
+    )
+
+
+def start_ranks(words: Sequence[str], processes: int, nodes: Nodes) -> int:
+    """Run `sics WORDS` in that many processes on this node, and return their exit status."""
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, core_count() // processes)))
+    os.environ.update(rank_environment(nodes.host))
+    from torch.distributed import run
+
+    if nodes.rank == 0 and is_loopback(nodes.host):
+        store = open_loopback_store(nodes.host, nodes.port)
+        nodes = replace(nodes, port=store.port)
     # The words bypass torchrun's parser, which takes some for abbreviations of its own flags.
-    arguments = run.parse_args([*options, "sics"])
+    arguments = run.parse_args(torchrun_flags(processes, nodes))
     arguments.training_script_args = list(words)
-    return wait_for_ranks(partial(run.run, arguments), f"{host}:{port}")
+    return _wait_for_ranks(partial(run.run, arguments), f"{nodes.host}:{nodes.port}")
 
 
-def wait_for_ranks(launch: Callable[[], object], address: str | None) -> int:
-    """Call a launcher that is built on torchrun, and return the ranks' exit status."""
+def _wait_for_ranks(launch: Callable[[], object], address: str) -> int:
     from torch.distributed import DistError
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError

@@ -1,4 +1,4 @@
-"""Real Accelerate and DeepSpeed, on two CPU processes."""
+"""Real torchrun and DeepSpeed, on two CPU processes."""
 
 import json
 import os
@@ -30,6 +30,17 @@ from tests.helpers import (
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed is installed on Linux")
 
 TWO = ["--processes=2"]
+SHOW_SUMS = """
+import sys, transformers
+
+def show(trainer, *arguments, step=transformers.Trainer.training_step):
+    zero = trainer.model_wrapped.optimizer
+    sums = zero.gradient_accumulation_dtype, zero.communication_data_type
+    sys.stderr.write("sums: %s %s %s\\n" % (zero.dtype, *sums))
+    return step(trainer, *arguments)
+
+transformers.Trainer.training_step = show
+"""
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +96,12 @@ def wait_for_checkpoint(out, process, step=1):
     wait_for(reached, process)
 
 
+def listening_addresses(pid):
+    processes = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    sockets = [found for process in processes for found in process.net_connections()]
+    return {found.laddr.ip for found in sockets if found.status == psutil.CONN_LISTEN}
+
+
 def assert_same_training(out, alone, processes, stage):
     assert losses(out) == pytest.approx(losses(alone), abs=1e-4)
     assert [row["eval_n"] for row in validations(out)] == [3, 3, 3]
@@ -108,8 +125,12 @@ def test_zero_stopped_and_resumed_gives_the_training_of_one_process(
     stage, number, words, out, alone, warm_ranks, warm_sics
 ):
     words += [*TWO, f"--deepspeed=zero{stage}"]
-    with started(*SICS, *words, env=warm_ranks) as first:
+    # The user's own module must stay off the import path.
+    (out.parent / "deepspeed.py").write_text("raise SystemExit('the working folder was imported')")
+    (out.parent / "sics.py").write_text("raise SystemExit('the working folder was imported')")
+    with started(*SICS, *words, env=warm_ranks, cwd=out.parent) as first:
         wait_for_checkpoint(out, first, step=2)
+        assert listening_addresses(first.pid) == {"127.0.0.1"}
         first.send_signal(number)
         # The ranks share the pipes, so this returns only when they have ended too.
         _, shown = first.communicate(timeout=120)
@@ -169,6 +190,26 @@ def test_one_failing_rank_ends_them_all_and_its_error_is_the_one_shown(words, ou
     assert result.returncode == 1
     assert result.stderr.count("error") == 1 and "Traceback" not in result.stderr
     assert "rank 1: out of memory. In order, try: a batch_size below 2" in result.stderr
+
+
+def test_a_rank_that_exits_with_a_text_shows_it(words, tmp_path, warm_sics):
+    leave = "mock.Mock(side_effect=SystemExit('no room'))"
+    failing = patched_at_start(tmp_path, "torch.Tensor.backward", leave, "os.getenv('RANK') == '1'")
+    result = sics_process(*words, *TWO, command=warm_sics, env=failing)
+    assert result.returncode == 1
+    assert "rank 1: no room" in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("stage", ["zero2", "zero3-offload"])
+def test_deepspeed_sums_the_gradients_of_a_bf16_model_in_fp32(
+    stage, words, out, alone, tmp_path, warm_sics
+):
+    (tmp_path / "sitecustomize.py").write_text(SHOW_SUMS)
+    words += ["precision=bf16", "max_steps=2", f"--deepspeed={stage}", *TWO]
+    result = sics_process(*words, command=warm_sics, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert result.returncode == 0, result.stderr
+    assert "sums: torch.bfloat16 torch.float32 torch.float32" in result.stderr
+    assert losses(out) == pytest.approx(losses(alone)[:2], rel=0.02)
 
 
 def test_a_rank_that_is_killed_is_named(words, out, warm_ranks):

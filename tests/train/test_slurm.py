@@ -32,8 +32,8 @@ def test_each_node_gets_its_rank_and_arguments_stay_whole(warm_sics, tmp_path):
     result = submit(tmp_path, f'exec {shlex.join(warm_sics)} "$@"', *words)
     assert result.returncode == 0, result.stderr
     launch = set(shlex.split(result.stdout.splitlines()[0]))
-    assert {"--num_processes=16", "--machine_rank=1", "output_dir=a $b"} <= launch
-    assert {"--main_process_ip=first", "--main_process_port=22345"} <= launch
+    assert {"--nproc-per-node=8", "--nnodes=2", "--node-rank=1", "output_dir=a $b"} <= launch
+    assert {"--master-addr=first", "--master-port=22345"} <= launch
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """The nodes and processes of a training run, and how DeepSpeed shards the model over them."""
 
 import os
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, Literal
@@ -12,6 +14,7 @@ from sics.io.jsonl import read_json
 from sics.io.yaml_config import find_config
 from sics.runtime.extras import install_command
 from sics.runtime.ranks import check_processes
+from sics.runtime.torchrun import Nodes, rank_environment, start_ranks, torchrun_flags
 
 # The recipe sets these, whatever a DeepSpeed file says.
 _FROM_RECIPE = {
@@ -22,6 +25,11 @@ _FROM_RECIPE = {
     "bf16": {"enabled": "auto"},
     "fp16": {"enabled": False},
 }
+# By default, DeepSpeed sums the gradients of a bf16 model in bf16, over passes and over ranks.
+_FP32_SUMS = {"data_types": {"grad_accum_dtype": "fp32"}, "communication_data_type": "fp32"}
+# After SIGTERM the ranks need time to finish their step and save a checkpoint.
+_STOP_TIMEOUT = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "600"
+_TORCHRUN_PORT = 29500
 
 
 class _Offload(BaseModel, extra="allow"):
@@ -47,7 +55,9 @@ class DeepSpeedConfig(BaseModel, extra="allow"):
 
     def settings(self) -> dict[str, Any]:
         from_file = self.model_dump(exclude_unset=True, exclude={"optimizer", "scheduler"})
-        return {"zero_force_ds_cpu_optimizer": False, **from_file, **_FROM_RECIPE}
+        # In fp32, stage 0 refuses to start, and stage 1 takes another optimiser.
+        sums = _FP32_SUMS if self.stage >= 2 else {}
+        return {"zero_force_ds_cpu_optimizer": False, **sums, **from_file, **_FROM_RECIPE}
 
 
 def read_deepspeed(name: str | None) -> DeepSpeedConfig | None:
@@ -90,3 +100,27 @@ class LaunchConfig:
         check_processes(self.processes)
         if self.deepspeed and not find_spec("deepspeed"):
             raise InputError(f"DeepSpeed is not installed. Run: {install_command('deepspeed')}")
+
+    def command(self, words: Sequence[str]) -> str:
+        """What `launch` does, as a shell command. `words` are the arguments of `sics train`."""
+        if not self.needs_launcher:
+            return shlex.join(["sics", "train", *words])
+        nodes = self._nodes(_TORCHRUN_PORT)
+        settings = [f"{name}={value}" for name, value in rank_environment(nodes.host).items()]
+        flags = torchrun_flags(self.processes, nodes)
+        return shlex.join([*settings, "torchrun", *flags, *self._train(words)])
+
+    def launch(self, words: Sequence[str]) -> int:
+        """Run this node's ranks until they exit, and return their exit status."""
+        os.environ.setdefault(*_STOP_TIMEOUT)
+        return start_ranks(self._train(words), self.processes, self._nodes())
+
+    def _train(self, words: Sequence[str]) -> list[str]:
+        return ["train", *([f"--deepspeed={self.deepspeed}"] if self.deepspeed else []), *words]
+
+    def _nodes(self, own_port: int = 0) -> Nodes:
+        """One node always stays on loopback, even if a Slurm script gives its address."""
+        if self.nodes == 1:
+            return Nodes(port=own_port)
+        host, _, port = str(self.main_address).rpartition(":")
+        return Nodes(self.nodes, self.node_rank, host, int(port))
