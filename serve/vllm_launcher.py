@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sics.errors import InputError
 from sics.io.yaml_config import read_values
+from sics.runtime.kernels import NO_HUB_KERNELS
 from sics.vlm.model_spec import ModelSpec
 
 from .config import GatewayConfig, ServeOptions, base_name
@@ -30,16 +31,25 @@ def vllm_command(sources: Mapping[str, ModelSpec], options: ServeOptions) -> lis
             "vLLM takes CUDA_VISIBLE_DEVICES and its own --quantization."
         )
     first = next(iter(sources.values()))
-    pixels = first.family.processor_settings(first.prompting.max_pixels)
+    for name, source in sources.items():
+        if source.nf4:
+            raise InputError(
+                f"{name} was trained on a base model in 4 bits, and would score differently on "
+                "vLLM's full weights. Use --engine embedded, or serve what `sics export` writes."
+            )
+    # vLLM's own default rounds fp32 weights to 16 bits.
+    in_fp32 = first.needs_fp32 and options.runtime.precision == "auto"
     flags = {
         "--served-model-name": base_name(sources),
         "--host": options.host,
         "--port": options.port,
-        "--dtype": _DTYPES[options.runtime.precision],
+        "--dtype": _DTYPES["fp32" if in_fp32 else options.runtime.precision],
+        # As in the local judge. Rounding the digits' logits to bf16 moves a score by up to 0.03.
+        "--hf-overrides": json.dumps({"head_dtype": "float32"}),
         "--tensor-parallel-size": options.tensor_parallel_size,
         "--data-parallel-size": options.data_parallel_size,
         "--max-model-len": max(source.max_length for source in sources.values()),
-        "--mm-processor-kwargs": json.dumps(pixels),
+        "--mm-processor-kwargs": json.dumps(first.processor_settings()),
         "--limit-mm-per-prompt": json.dumps({"image": MAX_IMAGES, "video": 0}),
         # Any other format moves the images ahead of the text.
         "--chat-template-content-format": "openai",
@@ -73,6 +83,7 @@ def vllm_command(sources: Mapping[str, ModelSpec], options: ServeOptions) -> lis
 
 def vllm_environment(offer: GatewayConfig) -> dict[str, str]:
     return {
+        **NO_HUB_KERNELS,
         "VLLM_NO_USAGE_STATS": "1",
         "VLLM_USE_RUST_FRONTEND": "0",  # it cannot load a Python middleware
         "SICS_OFFER": offer.model_dump_json(),

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, GetPydanticSchema
+from pydantic_core import core_schema
 
 from sics.errors import InputError
 from sics.io.yaml_config import read_config
@@ -14,6 +15,8 @@ from sics.rubric import DEFAULT_MAX_PIXELS, ReplyOrder
 
 GPU_RECIPE = "qwen2.5-vl-7b"
 CPU_RECIPE = "smolvlm-cpu"
+AUTO: Final = "auto"
+"""As `epochs`, `global_batch_size` or `learning_rate`, it is fitted to the number of examples."""
 
 # These settings do not affect what a judge learns.
 _IO_SETTINGS = {"data", "output_dir", "save_steps", "report_to"}
@@ -25,6 +28,7 @@ _REVISED = {
         [GPU_RECIPE, f"{GPU_RECIPE}-ordinal", f"{GPU_RECIPE}-1gpu"], ("init_from", ("group_size",))
     ),
 }
+_FITTED = ("epochs", "global_batch_size", "learning_rate")
 _PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 
 
@@ -33,6 +37,19 @@ def _parse_list(value: object) -> object:
     return re.findall(r"[^\s,\[\]'\"]+", value) if isinstance(value, str) else value
 
 
+def _or_auto(number: Any) -> GetPydanticSchema:
+    """Any value but `auto` is checked as this type. A union would give two errors for one value."""
+    return GetPydanticSchema(
+        lambda _, schema_of: core_schema.no_info_wrap_validator_function(
+            lambda value, check: AUTO if str(value).strip().lower() == AUTO else check(value),
+            schema_of(number),
+            serialization=core_schema.plain_serializer_function_ser_schema(lambda value: value),
+        )
+    )
+
+
+CountOrAuto = Annotated[int | Literal["auto"], _or_auto(Annotated[int, Field(gt=0)])]
+NumberOrAuto = Annotated[float | Literal["auto"], _or_auto(Annotated[Number, Field(gt=0)])]
 Folder = Annotated[Path, AfterValidator(Path.expanduser)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_parse_list), Field(min_length=1)]
 
@@ -62,12 +79,12 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     explanations: bool = True
     data_share: Number = Field(default=1, gt=0, le=1)
 
-    epochs: Number = Field(default=3, gt=0)
+    epochs: NumberOrAuto = 3
     max_steps: int | None = Field(default=None, gt=0)
-    global_batch_size: int = Field(default=4, gt=0)
+    global_batch_size: CountOrAuto = 4
     batch_size: int = Field(default=4, gt=0)
     group_size: int = Field(default=1, gt=0, le=1024)
-    learning_rate: Number = Field(default=1e-4, gt=0)
+    learning_rate: NumberOrAuto = 1e-4
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     warmup_steps: Number = Field(default=0, ge=0)
     weight_decay: Number = Field(default=0, ge=0)
@@ -91,17 +108,23 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     _name: str = ""
     _given: frozenset[str] = frozenset()
 
+    @property
+    def name(self) -> str:
+        """The shipped name, or the path, that it was loaded from."""
+        return self._name
+
     def was_given(self, setting: str) -> bool:
         """Whether the user set it on top of the recipe's file."""
         return setting in self._given
 
     def as_started(self, recorded: Mapping[str, Any]) -> Self:
-        """The recipe to resume with, if an earlier release's built-in recipe started the run."""
+        """The recipe to resume with. It keeps the values that were fitted to the data, and those
+        of an earlier release's built-in recipe."""
         added, revised = _REVISED.get(self._name, ("model", ()))
-        if added in recorded:
-            return self
+        kept = [] if added in recorded else [key for key in revised if not self.was_given(key)]
+        kept += [key for key in _FITTED if getattr(self, key) == AUTO]
         old = complete_settings({"model": self.model, **recorded})
-        return self.model_copy(update={key: old[key] for key in revised if not self.was_given(key)})
+        return self.model_copy(update={key: old[key] for key in kept})
 
     def settings(self) -> dict[str, Any]:
         """The settings that affect the judge. The others may change when a run is resumed."""

@@ -15,10 +15,10 @@ from sics.errors import SicsError
 from sics.judge_folder import Training, Validation
 from sics.runtime.logs import log
 from sics.runtime.processes import STOP_SIGNALS
+from sics.runtime.ranks import Ranks
 from sics.vlm.processing import InputBuilder
 
 from .checkpoint import CheckpointManager, chosen_step, out_of_patience
-from .distributed.ranks import Ranks
 from .job import TrainingJob
 from .metrics import MetricsLogger
 from .model_card import describe_judge, write_vlm_card

@@ -14,11 +14,11 @@ from sics.lite.config import LITE, load_lite_config
 from sics.recipe import load_recipe, parse_changes
 from sics.runtime.devices import gpu_count
 from sics.runtime.extras import require
+from sics.runtime.kernels import safe_kernels
 from sics.runtime.logs import log
+from sics.runtime.ranks import failing_together, launched
 
 from .distributed.config import LaunchConfig, read_deepspeed
-from .distributed.launch import launch, launch_command
-from .distributed.ranks import failing_together, launched
 from .export import export_judge
 from .lite.train import train_lite
 from .preflight import check_recipe
@@ -58,10 +58,10 @@ def train(
     require("train")
     if dry_run:
         # TRL and DeepSpeed log to standard output, which is for results.
-        with redirect_stdout(sys.stderr):
+        with safe_kernels, redirect_stdout(sys.stderr):
             from .dry_run import describe_run
 
-            plan = describe_run(config, layout, launch_command(layout, arguments), overwrite)
+            plan = describe_run(config, layout, layout.command(arguments), overwrite)
         print(plan)
     elif launched() or not layout.needs_launcher:
         if layout.total > 1:
@@ -76,7 +76,7 @@ def train(
         layout.check_machine()
         read_deepspeed(deepspeed)
         check_recipe(config, layout.total)
-        raise typer.Exit(launch(layout, arguments))
+        raise typer.Exit(layout.launch(arguments))
 
 
 @app.command()
@@ -85,7 +85,7 @@ def export(
     out: Annotated[Path, typer.Option(help="A new or empty folder for the merged model.")],
     precision: Annotated[
         Literal["fp32", "bf16"],
-        typer.Option(help="bf16 is half the size, but its rounding loses part of the fine-tuning."),
+        typer.Option(help="bf16 is half the size. It is refused if its rounding changes scores."),
     ] = "fp32",
 ) -> None:
     """Merge a judge's adapter into its base model, for plain transformers or vLLM."""

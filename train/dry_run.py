@@ -19,6 +19,7 @@ from sics.recipe import Recipe
 from sics.rubric import Rubric, load_rubric
 from sics.runtime.devices import has_gpu
 from sics.runtime.logs import log
+from sics.runtime.ranks import Ranks
 from sics.vlm.loading import load_inputs
 from sics.vlm.model_spec import ModelSpec, resolve_base
 from sics.vlm.processing import InputBuilder
@@ -27,9 +28,8 @@ from .checkpoint import ResumePoint, find_resume_point, recipe_to_resume
 from .data.collator import check_lengths, image_tokens, tokenize
 from .data.dataset import TrainExample, TrainingData
 from .data.feature_cache import VisionFeatureCache
-from .data.sampler import BatchPlan, micro_batch_size
+from .data.sampler import BatchPlan
 from .distributed.config import LaunchConfig, read_deepspeed
-from .distributed.ranks import Ranks
 from .init_from import StartingJudge
 from .job import TrainingJob
 from .lora import summarise_model
@@ -47,12 +47,13 @@ def describe_run(
     recipe: Recipe, layout: LaunchConfig, command: str, overwrite: bool = False
 ) -> str:
     recipe, deepspeed = recipe_to_resume(recipe, overwrite), read_deepspeed(layout.deepspeed)
-    micro_batch_size(recipe, layout.total)
+    BatchPlan(recipe, 0, layout.total).check()
     check_sharding(recipe, deepspeed)
     earlier, data = StartingJudge.find(recipe), _made_up_data()
     recipe = earlier.adjust(recipe) if earlier else recipe
     if recipe.data:
         recipe, data = prepare_data(recipe, recipe.data, Ranks(), dry_run=True)
+    recipe = BatchPlan(recipe, len(data.train), layout.total).fitted_recipe
     with TemporaryDirectory() as scratch:
         source, fetched = _resolve_model(recipe, data.info.rubric, Path(scratch))
         model, inputs = summarise_model(recipe, source), load_inputs(source)
@@ -88,12 +89,14 @@ def describe_run(
     processes = "1 process" if layout.total == 1 else f"{layout.total} processes"
     facts = {
         "Launch command": command,
+        "Recipe": recipe.name,
         "Model": recipe.model + (f", in {recipe.quantization}" if recipe.quantization else ""),
         "Base parameters": f"{model.base_parameters:,}",
         "Trainable parameters": f"{model.trainable_parameters:,}, in {adapters}",
         "Global batch": f"{recipe.global_batch_size} = {processes} × "
         f"{plan.micro_batch_size} per forward pass × {plan.accumulation} accumulation steps",
         "Steps": steps,
+        "Learning rate": f"{plan.learning_rate:g}, with a {recipe.schedule} schedule",
         "Tokens per example": f"{'' if fetched else 'about '}{median(lengths):.0f} (median), "
         f"{longest.tokens} (longest), with each image at its maximum of {image_tokens(inputs)}",
         "Memory per GPU": f"an estimate of {sum(memory.values()) / _GIB:.1f} GiB: {parts}",

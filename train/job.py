@@ -7,12 +7,12 @@ from pathlib import Path
 from sics.io.files import file_digest
 from sics.judge_folder import ADAPTER_FILE, BASE_DIGEST, TrainedOn
 from sics.recipe import Recipe
+from sics.runtime.ranks import Ranks
 from sics.vlm.model_spec import ModelSpec
 
 from .data.dataset import TrainingData
 from .data.sampler import BatchPlan
 from .distributed.config import DeepSpeedConfig
-from .distributed.ranks import Ranks
 from .init_from import StartingJudge
 
 

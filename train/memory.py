@@ -4,8 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sics.errors import SicsError
+import psutil
+
+from sics.errors import InputError, SicsError
+from sics.recipe import CPU_RECIPE
 from sics.runtime.devices import has_bf16, has_gpu
+from sics.runtime.gpus import GIB
 from sics.runtime.out_of_memory import is_out_of_memory
 
 from .data.sampler import BatchPlan
@@ -76,6 +80,20 @@ def estimate_memory(
 def layer_activations(hidden: int, intermediate: int, width: int) -> int:
     """The bytes that one decoder layer with LoRA stores per token for the backward pass."""
     return 2 * hidden * _FP32 + (6 * hidden + 3 * intermediate) * width
+
+
+def check_cpu_memory(job: TrainingJob, parameters: int) -> None:
+    """Without a GPU, too many weights would not raise an error. The system would end a process."""
+    if has_gpu() or job.recipe.quantization:
+        return
+    copies = job.ranks.local_count / (job.ranks.count if job.zero_stage == 3 else 1)
+    needed, memory = copies * parameters * _FP32, psutil.virtual_memory().total
+    if needed > memory:
+        raise InputError(
+            f"torch finds no GPU, and the weights need {needed / GIB:.0f} GiB on the CPU, which "
+            f"has {memory / GIB:.0f} GiB. Run `sics doctor` if there should be a GPU, or use the "
+            f"{CPU_RECIPE} recipe."
+        )
 
 
 @contextmanager

@@ -4,25 +4,26 @@ from pathlib import Path
 
 from sics.errors import InputError
 from sics.io.files import check_outputs
+from sics.io.hub import fetch_model
 from sics.judge_folder import JUDGE_FILE
+from sics.lite.config import load_lite_config
 from sics.recipe import Recipe
 from sics.rubric import DEFAULT_MAX_PIXELS, Rubric
 from sics.runtime.devices import has_bf16, has_gpu
 from sics.runtime.extras import require
 from sics.runtime.logs import log
-from sics.vlm.model_spec import resolve_base
+from sics.runtime.ranks import Ranks, launched
+from sics.vlm.model_spec import ModelSpec, resolve_base
 
 from .checkpoint import CheckpointManager
 from .data.dataset import (
     TrainingData,
     check_fit,
-    drop_unusable_crop,
-    drop_unusable_lite_pairs,
+    drop_unusable_options,
     read_training_data,
 )
-from .data.sampler import micro_batch_size
+from .data.sampler import BatchPlan
 from .distributed.config import DeepSpeedConfig, read_deepspeed
-from .distributed.ranks import Ranks, launched
 from .init_from import StartingJudge
 from .job import TrainingJob
 
@@ -36,7 +37,7 @@ def check_recipe(recipe: Recipe, processes: int) -> tuple[Path, Path]:
         require("wandb")
     if recipe.quantization:
         require("qlora")
-    micro_batch_size(recipe, processes)
+    BatchPlan(recipe, 0, processes).check()
     check_outputs([CheckpointManager(recipe.output_dir).scratch / JUDGE_FILE])
     check_outputs([recipe.output_dir / JUDGE_FILE])
     if (recipe.output_dir / "config.json").exists():
@@ -51,8 +52,23 @@ def prepare_data(
     budgets = [recipe.max_pixels, DEFAULT_MAX_PIXELS] if recipe.lite_pairs else [recipe.max_pixels]
     data = read_training_data(folder, ranks, () if dry_run else budgets).as_used_by(recipe)
     check_fit(recipe, data)
-    recipe = recipe if dry_run else drop_unusable_crop(recipe, data, ranks)
-    return drop_unusable_lite_pairs(recipe, data, ranks, fetch=not dry_run), data
+    return drop_unusable_options(recipe, data), data
+
+
+def fetch_lite_encoders(recipe: Recipe) -> None:
+    """Training without the options that need them would give a worse judge."""
+    if not (recipe.lite_pairs or recipe.subject_crop):
+        return
+    config = load_lite_config()
+    try:
+        fetch_model(config.finder, config.finder_revision)
+        if recipe.lite_pairs:
+            config.fetch()
+    except InputError as error:
+        raise InputError(
+            "subject_crop and lite_pairs need the lite judge's encoders. Run `sics fetch lite` on "
+            f"a machine that is online and shares HF_HOME, then try again. The cause: {error}"
+        ) from error
 
 
 def prepare_job(recipe: Recipe, deepspeed: str | None) -> TrainingJob:
@@ -64,6 +80,8 @@ def prepare_job(recipe: Recipe, deepspeed: str | None) -> TrainingJob:
     check_sharding(recipe, config)
     start = StartingJudge.find(recipe)
     recipe, data = prepare_data(start.adjust(recipe) if start else recipe, folder, ranks)
+    fetch_lite_encoders(recipe)
+    recipe = BatchPlan(recipe, len(data.train), ranks.count).fitted_recipe
     if recipe.precision == "bf16" and has_gpu() and not has_bf16():
         raise InputError("this GPU has no bf16. Set precision=fp32, which takes twice the memory.")
     if start and set(start.info.fingerprints.subjects) & {
@@ -75,7 +93,19 @@ def prepare_job(recipe: Recipe, deepspeed: str | None) -> TrainingJob:
     source = resolve_base(recipe, data.info.rubric, learned=rubrics_learned(data, start))
     if recipe.int8_encoder and not source.family.fast:
         raise InputError("int8_encoder is only for the models that have a fast path. Leave it out.")
+    source.check_cpu_fallback()
+    check_base_precision(recipe, source)
     return TrainingJob(recipe, source, data, out, ranks, config, start)
+
+
+def check_base_precision(recipe: Recipe, source: ModelSpec) -> None:
+    """Refuse to round a merged judge's weights, which would erase much of what it has learned."""
+    in_bf16 = has_gpu() and has_bf16() and recipe.precision != "fp32"
+    if source.needs_fp32 and in_bf16:
+        raise InputError(
+            f"{recipe.model} is a judge that was merged in fp32, and bf16 would erase part of its "
+            "fine-tuning. Give its adapter as init_from=, or set precision=fp32."
+        )
 
 
 def check_sharding(recipe: Recipe, deepspeed: DeepSpeedConfig | None) -> None:

@@ -12,6 +12,7 @@ from sics.errors import InputError
 from sics.io.files import reporting_full_disk, staged
 from sics.judge_folder import ADAPTER_FILE, JUDGE_FILE, Training
 from sics.recipe import Recipe
+from sics.runtime.kernels import safe_kernels
 from sics.runtime.logs import log
 
 from .checkpoint import (
@@ -54,7 +55,8 @@ def train_judge(recipe: Recipe, *, overwrite: bool = False, deepspeed: str | Non
         if start.finished:
             log.info(f"{job.out} is already trained, on this data and with these settings.")
         else:
-            fit(job, start.checkpoint)
+            with safe_kernels:
+                fit(job, start.checkpoint)
     ranks.wait()
     return job.out
 
@@ -68,7 +70,7 @@ def fit(job: TrainingJob, resumed: Training | None) -> None:
     from .data.feature_cache import VisionFeatureCache
     from .lite.pseudo_labels import pseudo_labelled_pairs
     from .lora import summarise_model
-    from .memory import explaining_out_of_memory
+    from .memory import check_cpu_memory, explaining_out_of_memory
     from .trainer import build_trainer, computes_in_bf16, weights_dtype
     from .validation import Validator
 
@@ -88,6 +90,7 @@ def fit(job: TrainingJob, resumed: Training | None) -> None:
         step=resumed.step if resumed else 0,
         validations=resumed.validations if resumed else [],
     )
+    check_cpu_memory(job, training.base_parameters)
     if not resumed:
         check_lengths(job.data.items, inputs, recipe.max_length, ranks)
         features.check(job.data, ranks)

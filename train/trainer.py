@@ -66,7 +66,7 @@ def sft_config(job: TrainingJob) -> SFTConfig:
         max_steps=plan.steps,
         per_device_train_batch_size=plan.micro_batch_size,
         gradient_accumulation_steps=plan.accumulation,
-        learning_rate=recipe.learning_rate,
+        learning_rate=plan.learning_rate,
         lr_scheduler_type=recipe.schedule.replace("constant", "constant_with_warmup"),
         warmup_steps=recipe.warmup_steps,
         weight_decay=recipe.weight_decay,

@@ -2,16 +2,18 @@
 # The other values are those of qwen2.5-vl-7b-1gpu. A GPU without bf16 computes in fp32.
 model: Qwen/Qwen2.5-VL-7B-Instruct
 quantization: nf4
-global_batch_size: 16
 batch_size: 1
-learning_rate: 1.0e-4
 digit_weight: 0.25
 squared_error_weight: 0.1
 lora_rank: 16
 lora_alpha: 32
-epochs: 3
 schedule: cosine
 warmup_steps: 0.1
 max_pixels: 262144
 precision: auto
 activation_checkpointing: true
+
+# Fitted to the number of examples and of GPUs, to give a few hundred steps.
+global_batch_size: auto
+learning_rate: auto
+epochs: auto

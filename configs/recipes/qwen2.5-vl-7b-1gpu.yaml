@@ -3,16 +3,12 @@
 # From the DSH-Bench paper.
 model: Qwen/Qwen2.5-VL-7B-Instruct
 
-# Our choice, not tuned for this model. The batch is small, so that a dataset of a few hundred
-# pairs still gives enough optimiser steps.
-global_batch_size: 16
+# Our choice, not tuned for this model.
 batch_size: 2
-learning_rate: 1.0e-4
 digit_weight: 0.25
 squared_error_weight: 0.1
 lora_rank: 16
 lora_alpha: 32
-epochs: 3
 schedule: cosine
 warmup_steps: 0.1
 max_pixels: 262144
@@ -21,3 +17,8 @@ activation_checkpointing: true
 
 # Examples with the same reference share one pass over it.
 group_size: 2
+
+# Fitted to the number of examples and of GPUs, to give a few hundred steps.
+global_batch_size: auto
+learning_rate: auto
+epochs: auto

@@ -1,14 +1,11 @@
 # For one GPU with bf16 and at least 24 GB of memory.
 # The values are those of qwen2.5-vl-7b-1gpu, and are not tuned for this model.
 model: Qwen/Qwen3-VL-8B-Instruct
-global_batch_size: 16
 batch_size: 2
-learning_rate: 1.0e-4
 digit_weight: 0.25
 squared_error_weight: 0.1
 lora_rank: 16
 lora_alpha: 32
-epochs: 3
 schedule: cosine
 warmup_steps: 0.1
 max_pixels: 262144
@@ -17,3 +14,8 @@ activation_checkpointing: true
 
 # Examples with the same reference share one pass over it.
 group_size: 2
+
+# Fitted to the number of examples and of GPUs, to give a few hundred steps.
+global_batch_size: auto
+learning_rate: auto
+epochs: auto

@@ -18,8 +18,9 @@ from sics.io.cache_paths import cache_folder
 from sics.io.hub import BASELINES
 from sics.io.yaml_config import shipped_configs
 from sics.recipe import load_recipe
-from sics.runtime.devices import flash_attention_problem, gpu_count, has_bf16
+from sics.runtime.devices import flash_attention_problem, gpu_count, has_bf16, unusable_gpu
 from sics.runtime.extras import install_command, installed
+from sics.runtime.kernels import NO_HUB_KERNELS
 from sics.runtime.tracebacks import last_error
 
 _DISTRIBUTION = "sics-judge"
@@ -95,7 +96,8 @@ def _check_package(requirement: Requirement) -> Diagnosis:
 
 def _error_of(code: str) -> str | None:
     """Run the code in a separate process, because mismatched binaries can crash it."""
-    result = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
+    command, environment = [sys.executable, "-P", "-c", code], os.environ | NO_HUB_KERNELS
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
     return last_error(result.stderr, result.returncode) if result.returncode else None
 
 
@@ -117,10 +119,9 @@ def _check_gpus() -> Iterator[Diagnosis]:
     if gpu_count():
         if not has_bf16():
             yield Diagnosis("note", "bf16", "no GPU support", "Train with precision=fp32.")
-    elif _driver_sees_gpus():
-        text = f"nvidia-smi lists one, but torch (CUDA {torch.version.cuda}) cannot use it"
+    elif problem := unusable_gpu():
         fix = "Check CUDA_VISIBLE_DEVICES, or install torch for a CUDA that the driver supports."
-        yield Diagnosis("problem", "GPU", text, fix)
+        yield Diagnosis("problem", "GPU", problem, fix)
     else:
         fix = "Train with smolvlm-cpu. `sics serve` will use its embedded engine."
         yield Diagnosis("note", "GPU", f"none, and {os.cpu_count()} CPU cores", fix)
@@ -144,12 +145,6 @@ def _check_bitsandbytes() -> Iterator[Diagnosis]:
     if installed("qlora") and (cause := _error_of(_USE_BITSANDBYTES)):
         fix = f"{install_command('bitsandbytes')} --upgrade"
         yield Diagnosis("problem", "QLoRA", f"bitsandbytes fails: {cause}", fix)
-
-
-def _driver_sees_gpus() -> bool:
-    if not (program := shutil.which("nvidia-smi")):
-        return False
-    return b"GPU 0" in subprocess.run([program, "--list-gpus"], capture_output=True).stdout
 
 
 def _check_models() -> Iterator[Diagnosis]:

@@ -36,12 +36,12 @@ class SubjectSegmenter:
         rough = np.asarray(patches.resize(image.size, Image.Resampling.BILINEAR))
         return follow_edges(_largest_component(rough > 0.5), np.asarray(image) / 255)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def patches(self, image: Image.Image, size: int) -> tuple[Mask, Mask]:
         """Each patch's share of the subject and its attention, at `size` pixels per side."""
         return next(self._maps(**self._pixels(image, size).to(self._model.device)))
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def batch_patches(self, images: Sequence[Image.Image], size: int) -> list[tuple[Mask, Mask]]:
         """`patches` of each image. A pass holds every layer's attention, so keep `size` small."""
         pixels = [self._pixels(image, size) for image in images]

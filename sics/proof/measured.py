@@ -28,7 +28,7 @@ def training(recipe: Recipe, stock: bool) -> Figures:
     start, ends = _now(), []
     with register_optimizer_step_post_hook(lambda *_: ends.append(_now())):
         (train_stock if stock else sics.train_judge)(recipe)
-    examples = (len(ends) - 1) * recipe.global_batch_size
+    examples = (len(ends) - 1) * int(recipe.global_batch_size)
     return {
         "examples_per_second": examples / (ends[-1] - ends[0]),
         "seconds_to_first_step": ends[0] - start,

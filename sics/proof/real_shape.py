@@ -7,7 +7,7 @@ from sics.io.hub import fetch_model
 from sics.io.yaml_config import shipped_configs
 from sics.proof.report import Figures, StepFailed, StepSkipped
 from sics.proof.workspace import Workspace
-from sics.recipe import Recipe
+from sics.recipe import AUTO, Recipe
 
 _STEPS = 6
 # Stock SFT has none of these, and some need the weights of other models.
@@ -46,7 +46,8 @@ def _folder(work: Workspace) -> Path:
 
 def _shortened(recipe: Recipe, work: Workspace) -> Recipe:
     """A few steps, each of one forward pass. Accumulating more passes takes no more memory."""
-    folder, size = _folder(work), min(recipe.batch_size, recipe.global_batch_size)
+    folder, size, total = _folder(work), recipe.batch_size, recipe.global_batch_size
+    size = size if total == AUTO else min(size, total)
     files = {
         "model": str(folder / "model"),
         "data": folder / "data",

@@ -14,6 +14,7 @@ from PIL.Image import Image
 from sics.chat.prompts import assistant, before_score, build_messages
 from sics.dataset import TRAIN_FILE
 from sics.images.loading import load_image
+from sics.judge_folder import read_judge_info
 from sics.recipe import Recipe
 from sics.records import Pair
 from sics.runtime.devices import Runtime, flash_attention_problem, has_bf16, has_gpu
@@ -76,7 +77,9 @@ def train_stock(recipe: Recipe) -> list[float]:
     from trl import SFTConfig, SFTTrainer
 
     assert recipe.data and recipe.output_dir
-    stock, data = StockJudge(recipe.output_dir), recipe.data
+    stock, data = StockJudge(out := recipe.output_dir), recipe.data
+    if info := read_judge_info(out):
+        recipe = recipe.as_started(info.settings)  # with a number for each `auto`
     rows = [json.loads(line) for line in (data / TRAIN_FILE).read_text("utf-8").splitlines()]
 
     def rendered(batch: dict[str, list[int]]) -> dict[str, list[Any]]:
@@ -90,13 +93,13 @@ def train_stock(recipe: Recipe) -> list[float]:
         return columns
 
     bf16 = has_bf16() if recipe.precision == "auto" else recipe.precision == "bf16"
-    size = min(recipe.batch_size, recipe.global_batch_size)
+    size = min(recipe.batch_size, total := int(recipe.global_batch_size))
     config = SFTConfig(
-        output_dir=str(recipe.output_dir),
-        num_train_epochs=recipe.epochs,
+        output_dir=str(out),
+        num_train_epochs=float(recipe.epochs),
         max_steps=recipe.max_steps or -1,
         per_device_train_batch_size=size,
-        gradient_accumulation_steps=recipe.global_batch_size // size,
+        gradient_accumulation_steps=total // size,
         lr_scheduler_type=recipe.schedule.replace("constant", "constant_with_warmup"),
         **recipe.model_dump(include=_SAME_NAME),
         use_cpu=not has_gpu(),
@@ -112,7 +115,7 @@ def train_stock(recipe: Recipe) -> list[float]:
     flash = recipe.flash_attention and bf16 and not flash_attention_problem()
     attention = "flash_attention_2" if flash else "sdpa"
     model = stock.load_base(bf16 and has_gpu(), str(config.device), attn_implementation=attention)
-    lora = LoraConfig.from_pretrained(recipe.output_dir)
+    lora = LoraConfig.from_pretrained(out)
     lora.inference_mode = False
     trainer = SFTTrainer(
         model=model,

@@ -17,6 +17,7 @@ from typing import Any
 from sics.pipeline.subprocesses import child_process
 from sics.proof.report import StepFailed
 from sics.runtime.gpus import Gpu, list_gpus
+from sics.runtime.kernels import NO_HUB_KERNELS
 from sics.runtime.processes import LOOPBACK
 from sics.runtime.tracebacks import last_error
 
@@ -25,6 +26,7 @@ Process = subprocess.Popen[bytes]
 _SECONDS_PER_COMMAND = 1200
 _LOG_LINES = 60
 _ENVIRONMENT = {
+    **NO_HUB_KERNELS,  # for the stock libraries that the steps compare with
     "HF_HUB_OFFLINE": "1",
     # A rank that hangs cannot finish its step, so the launcher must not wait long for it.
     "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "60",

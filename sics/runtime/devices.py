@@ -1,6 +1,8 @@
 """Selects the device and the precision."""
 
+import os
 import shutil
+import subprocess
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -61,6 +63,32 @@ def has_gpu() -> bool:
     return gpu_count() > 0
 
 
+def unusable_gpu() -> str | None:
+    """Why torch cannot use the GPU that the driver lists, unless the user has hidden it."""
+    if has_gpu() or os.getenv("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    program = shutil.which("nvidia-smi")
+    if not (program and b"GPU 0" in subprocess.run([program, "-L"], capture_output=True).stdout):
+        return None
+    import torch
+
+    cause = "it finds no device"
+    try:
+        torch.cuda.init()
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).partition(" Please ")[0].strip(". \n")
+    return f"nvidia-smi lists a GPU, but torch {torch.__version__} cannot use it ({cause})"
+
+
+def refuse_unusable_gpu() -> None:
+    """For work that is meant for a GPU, and would fall back to the CPU."""
+    if problem := unusable_gpu():
+        raise InputError(
+            f"{problem}. Update the driver, or install a torch that is built for the CUDA version "
+            "that nvidia-smi shows. To use the CPU, set CUDA_VISIBLE_DEVICES=-1."
+        )
+
+
 def has_bf16() -> bool:
     """Whether the GPU (or else the CPU) has native bf16. Emulated bf16 is slower than fp32."""
     import torch
@@ -82,4 +110,9 @@ def flash_attention_problem() -> str | None:
         import_module("flash_attn")
     except Exception as error:
         return f"flash-attn is installed, but cannot be imported ({error}). Build it for this torch"
-    return None if has_gpu() and has_bf16() else "flash-attn needs a GPU with bf16"
+    if not (has_gpu() and has_bf16()):
+        return "flash-attn needs a GPU with bf16"
+    from transformers.utils import is_flash_attn_2_available
+
+    # flash-attn-4 has the same module name.
+    return None if is_flash_attn_2_available() else "flash-attn is not FlashAttention 2"

@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ContextDecorator, ExitStack
 from itertools import islice
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -31,7 +31,7 @@ def prefetch_map(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-class SharedChange:
+class SharedChange(ContextDecorator):
     """A change to the whole process, which lasts from the first thread's entry to the last exit."""
 
     def __init__(self, change: Callable[[], AbstractContextManager[object]]) -> None:

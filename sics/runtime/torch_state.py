@@ -7,19 +7,16 @@ from unittest import mock
 
 import torch
 
+from sics.runtime.kernels import safe_kernels
 from sics.runtime.threads import SharedChange
 
 
 @SharedChange
 @contextmanager
-def _full_fp32() -> Iterator[None]:
+def _fp32_by_default() -> Iterator[None]:
     with ExitStack() as undo:
         undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
-        for matmul in torch.backends.cuda.matmul, torch.backends.mkldnn.matmul:  # type: ignore[attr-defined]
-            if matmul.fp32_precision in ("tf32", "bf16"):
-                undo.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
-                matmul.fp32_precision = "ieee"
         yield
 
 
@@ -37,7 +34,9 @@ def _no_side_effects_of_loading() -> Iterator[None]:
 @contextmanager
 def default_torch_state() -> Iterator[None]:
     """No gradients, no autocast, and new tensors in fp32 on the CPU."""
-    with _full_fp32, torch.inference_mode(False), torch.no_grad(), ExitStack() as undo:
+    with safe_kernels, _fp32_by_default, ExitStack() as undo:
+        undo.enter_context(torch.inference_mode(False))
+        undo.enter_context(torch.no_grad())
         for device in ("cpu", "cuda", "mps"):
             if torch.is_autocast_enabled(device):
                 undo.enter_context(torch.autocast(device, enabled=False))

@@ -11,6 +11,7 @@ from sics.chat.types import ChatRequest, Completion
 from sics.errors import PairError
 from sics.images.fingerprints import fingerprint
 from sics.runtime.devices import Runtime
+from sics.runtime.kernels import safe_kernels
 from sics.runtime.lru import LRUCache
 from sics.runtime.torch_state import isolated_loading
 from sics.vlm.generation import CacheSnapshot, Decoder, Prefix, PrefixCachedBatch, Span
@@ -84,6 +85,7 @@ class Engine:
 
     # Not `inference_mode`: weights that ZeRO-3 gathered under it could not be trained again.
     @torch.no_grad()
+    @safe_kernels
     def complete(
         self, requests: Sequence[ChatRequest], watch: Watcher = lambda *_: True
     ) -> list[Completion | PairError]:

@@ -109,13 +109,26 @@ class PlainFamily(ModelFamily):
     fast = False
 
     def processor_settings(self, max_pixels: int) -> dict[str, Any]:
-        return {}
+        raise TypeError("they depend on the processor. Ask the ModelSpec.")
 
     def max_image_tokens(self, max_pixels: int) -> int:
         raise TypeError("only the processor knows this. Ask the InputBuilder.")
 
     def find_vision_encoder(self, model: Any) -> Any:
         return model.get_encoder(modality="image")
+
+
+def tile_limits(image_processor: Any, max_pixels: int) -> dict[str, Any]:
+    """Settings for a processor that would enlarge an image, and cut it into many tiles."""
+    switches = ("do_image_splitting", "do_pan_and_scan")
+    limits: dict[str, Any] = {n: False for n in switches if getattr(image_processor, n, False)}
+    if most := getattr(image_processor, "max_patches", None):
+        tile = image_processor.size
+        if tile.get("height"):
+            # Several tiles come with one more, which shows the whole image.
+            fitting = max_pixels // (tile["height"] * tile["width"]) - 1
+            limits["max_patches"] = min(most, max(1, fitting))
+    return limits
 
 
 _FAMILIES: dict[str, type[ModelFamily]] = {

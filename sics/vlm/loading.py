@@ -28,7 +28,7 @@ def default_device() -> torch.device:
 def load_inputs(source: ModelSpec) -> InputBuilder:
     with loading(folder := source.processor):
         processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
-        if settings := source.family.processor_settings(source.prompting.max_pixels):
+        if settings := source.processor_settings():
             images = processor.image_processor
             processor.image_processor = type(images).from_dict(images.to_dict() | settings)
     if not (hasattr(processor, "tokenizer") and processor.chat_template):
@@ -105,6 +105,7 @@ def nf4_options(source: ModelSpec, dtype: torch.dtype, device: str) -> dict[str,
 
 def load_weights(source: ModelSpec, dtype: torch.dtype, **options: Any) -> Any:
     """The model with its adapter, not yet on a GPU. `options` go to `from_pretrained`."""
+    options.setdefault("attn_implementation", None)  # a config.json may name a kernel on the Hub
     with loading(folder := source.base.folder):
         model = transformers.AutoModelForImageTextToText.from_pretrained(
             folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, **options

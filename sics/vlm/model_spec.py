@@ -3,21 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
 from sics.errors import InputError
 from sics.io.files import digest, file_digest
-from sics.io.hub import ModelFiles, fetch_model
+from sics.io.hub import ModelFiles, fetch_model, loading
 from sics.io.jsonl import read_json
-from sics.judge_folder import ADAPTER_FILE, read_judge_info
+from sics.judge_folder import ADAPTER_FILE, JUDGE_FILE, read_judge_info
 from sics.lite.config import load_lite_config
 from sics.recipe import Recipe
 from sics.rubric import Prompting, Rubric, SubjectCrop, choose_prompting
-from sics.runtime.devices import Runtime
-from sics.vlm.families import ModelFamily, family_of
+from sics.runtime.devices import Runtime, refuse_unusable_gpu
+from sics.vlm.families import ModelFamily, family_of, tile_limits
 
 DEFAULT_MAX_LENGTH = 4096
+_LARGE_BYTES = 4 * 10**9
 
 
 class AdapterConfig(BaseModel):
@@ -41,10 +43,36 @@ class ModelSpec:
     nf4: bool = False
     """Whether the adapter was trained on a base model in 4 bits."""
 
+    @property
+    def needs_fp32(self) -> bool:
+        """Whether its base is a judge that was merged in fp32. bf16 would erase small updates."""
+        merged = (self.base.folder / JUDGE_FILE).exists()
+        return merged and self.family.config.get("dtype") == "float32"
+
     def runtime(self, wanted: Runtime) -> Runtime:
-        """Resolve the settings. By default, an adapter runs on the base that it was trained on."""
-        in_nf4 = self.nf4 and wanted.precision == "auto"
-        return (Runtime(wanted.device, "nf4") if in_nf4 else wanted).resolve()
+        """Resolve the settings. By default, a judge runs on the weights that it was tested with."""
+        if not wanted.device:
+            self.check_cpu_fallback()
+        if wanted.precision == "auto" and (self.nf4 or self.needs_fp32):
+            wanted = Runtime(wanted.device, "nf4" if self.nf4 else "fp32")
+        return wanted.resolve()
+
+    def check_cpu_fallback(self) -> None:
+        """A large model must not move to the CPU because torch cannot use the GPU."""
+        if sum(f.stat().st_size for f in self.base.folder.glob("*.safetensors")) > _LARGE_BYTES:
+            refuse_unusable_gpu()
+
+    def processor_settings(self) -> dict[str, Any]:
+        """What keeps an image within the pixel budget, the same for transformers and for vLLM."""
+        if self.family.fast:
+            return self.family.processor_settings(self.prompting.max_pixels)
+        from transformers import AutoImageProcessor
+
+        with loading(self.processor):
+            saved = AutoImageProcessor.from_pretrained(self.processor, trust_remote_code=False)
+        limits = tile_limits(saved, self.prompting.max_pixels)
+        # A trained judge's own processor has the values that it was trained with.
+        return {name: getattr(saved, name) for name in limits} if self.trained else limits
 
     def identity(self, *running: object) -> str:
         """A digest of the weights, the processor, the prompting and the `running` settings."""
@@ -55,6 +83,8 @@ class ModelSpec:
             for file in sorted(folder.iterdir())
             if file.suffix in {".safetensors", ".json", ".jinja"}
         ]
+        if not (self.family.fast or self.trained):
+            running += tuple(self.processor_settings().items())
         return digest(self.base.identity, files, self.prompting, self.max_length, running)
 
 

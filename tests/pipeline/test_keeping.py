@@ -215,10 +215,14 @@ def test_the_users_own_recipe_file_is_an_input(folder):
 @folders("new")
 def test_a_run_resumes_on_a_machine_with_no_gpu_and_with_the_lite_encoders(folder, monkeypatch):
     monkeypatch.setattr("sics.pipeline.training.list_gpus", lambda: [Gpu("L4", 22, True)])
-    interrupted("lite_pairs=1", recipe=None)  # this hub has no lite encoders
+    # Offline, an earlier release went on without the pseudo-labelled pairs.
+    offline = {"lite_pairs": 0}
+    with pytest.MonkeyPatch.context() as patch:
+        target = "sics.train.preflight.drop_unusable_options"
+        patch.setattr(target, lambda recipe, _: recipe.model_copy(update=offline))
+        interrupted("lite_pairs=1", recipe=None)
     started = read_judge_info(checkpoints_of(JUDGE)[1]).settings
     monkeypatch.setattr("sics.pipeline.training.list_gpus", list)
-    monkeypatch.setattr("sics.train.data.dataset.can_fetch_encoders", lambda *_: True)
     assert "qwen2.5-vl-7b-1gpu recipe" in run("lite_pairs=1", recipe=None).stderr
     assert read_judge_info(JUDGE).settings == started and started["lite_pairs"] == 0
 

@@ -121,10 +121,12 @@ def test_with_no_pairs_it_draws_a_toy_and_needs_no_lite(
     (hub := tmp_path / "hub").mkdir()
     (hub / dinov2.parents[1].name).symlink_to(dinov2.parents[1])
     monkeypatch.setenv("HF_HUB_CACHE", str(hub))
-    settings = [f"model={smolvlm}", "max_steps=2", "reply_order=score-first", "lite_pairs=1"]
+    settings = [f"model={smolvlm}", "max_steps=2", "reply_order=score-first"]
+    refused = sics_process("run", "--out", tmp_path, *settings, "lite_pairs=1", command=warm_sics)
+    assert refused.returncode == 2 and "Run `sics fetch lite`" in refused.stderr
     result = sics_process("run", "--out", tmp_path, *settings, command=warm_sics)
     assert result.returncode == 0, result.stderr
-    assert "leaves lite out" in result.stderr and "with lite_pairs=0" in result.stderr
+    assert "leaves lite out" in result.stderr
     assert "This is a toy" in result.stdout
     assert "This is a toy" in (tmp_path / "report.html").read_text()
 

@@ -1,9 +1,14 @@
+import json
+import shlex
+from itertools import pairwise
+
 import pytest
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import sics
 from sics.train.export import export_judge
+from tests.helpers import sics as command
 
 
 def probabilities(judge, pairs_file):
@@ -38,3 +43,39 @@ def test_a_full_folder_and_a_model_with_no_adapter_are_refused(judge, qwen, tmp_
         export_judge(judge, judge)
     with pytest.raises(sics.InputError, match="no adapter to merge"):
         export_judge(qwen, tmp_path)
+
+
+def test_a_merge_that_rounding_would_change_is_refused(judge, tmp_path, monkeypatch):
+    # At this limit, the tiny model's rounding is as large as a small update to a large model.
+    monkeypatch.setattr("sics.train.export._MAX_CHANGE", 1e-5)
+    result = command("export", judge, "--out", tmp_path / "small", "--precision=bf16")
+    assert result.returncode == 2 and "keep the adapter apart" in result.stderr
+    assert not list(tmp_path.glob("small/*"))
+    result = command("export", judge, "--out", tmp_path / "exact")
+    assert result.returncode == 0 and "4 sample pairs by up to 0.000" in result.stderr
+
+
+def test_a_qlora_judge_is_merged_into_the_weights_that_it_learned_on(train, pairs_file, tmp_path):
+    pytest.importorskip("bitsandbytes")
+    judge = train(quantization="nf4")
+    merged = export_judge(judge, tmp_path / "merged")
+    assert probabilities(merged, pairs_file) == pytest.approx(
+        probabilities(judge, pairs_file), abs=1e-4
+    )
+    assert "quantization_config" not in json.loads((merged / "config.json").read_text())
+    refused = command("serve", judge, "--engine=vllm", "--dry-run")
+    assert refused.returncode == 2 and "sics export" in refused.stderr
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("fp32", "float32"), ("bf16", "auto")])
+def test_vllm_runs_a_merged_judge_as_it_is_stored(precision, dtype, judge, tmp_path):
+    merged = export_judge(judge, tmp_path / "merged", precision)
+    words = shlex.split(command("serve", merged, "--engine=vllm", "--dry-run").stdout)
+    after = dict(pairwise(words))
+    assert after["--dtype"] == dtype and "USE_HUB_KERNELS=0" in words
+    assert json.loads(after["--hf-overrides"]) == {"head_dtype": "float32"}
+
+
+def test_a_judge_that_reads_prompts_and_has_dimensions_is_checked(suite_judge, tmp_path):
+    result = command("export", suite_judge, "--out", tmp_path / "merged")
+    assert result.returncode == 0 and "4 sample pairs" in result.stderr, result.stderr

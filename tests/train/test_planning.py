@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from peft import get_peft_model
 
 from sics import InputError
+from sics.judge_folder import read_judge_info
 from sics.recipe import Recipe, load_recipe
 from sics.rubric import load_rubric
 from sics.train.data.sampler import BatchPlan, GlobalBatchSampler
@@ -42,8 +43,9 @@ def test_the_dry_run_of_the_7b_needs_no_gpu_no_weights_and_no_network(data, tmp_
         plan["Trainable parameters"] == f"{trainable:,}, in 196 adapters (0 on the vision encoder)"
     )
     assert plan["Global batch"] == "256 = 8 processes × 4 per forward pass × 8 accumulation steps"
-    assert re.search("accelerate launch .*--num_processes=8.*zero2", plan["Launch command"])
+    assert re.search("torchrun --nproc-per-node=8 .*=127.0.0.1 .*zero2", plan["Launch command"])
     assert plan["Steps"].startswith("3, ") and "only 3 steps" in result.stderr
+    assert "global_batch_size=auto epochs=auto learning_rate=auto would give 20" in result.stderr
     assert re.search(
         r'assistant\n⟦\{"score": \d, "explanation": ".*"}<\|im_end\|>⟧$', result.stdout
     )
@@ -178,3 +180,48 @@ def test_the_dry_run_refuses_the_folder_that_the_run_would(qwen, data, tmp_path)
     settings = [f"model={qwen}", f"data={data}", f"output_dir={tmp_path}"]
     result = sics("train", "qwen2.5-vl-7b", *settings, "--dry-run")
     assert result.returncode == 2 and "is not empty" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("examples", "processes", "expected"),
+    [
+        (360, 1, (4, 5e-5, 4, 360)),
+        (360, 8, (8, 7.1e-5, 7, 315)),
+        (3600, 8, (32, 1.41e-4, 3, 339)),
+        (3600, 6, (24, 1.22e-4, 3, 450)),
+        (36000, 8, (256, 2e-4, 3, 423)),
+    ],
+)
+def test_auto_gives_a_few_hundred_steps(examples, processes, expected):
+    plan = BatchPlan(load_recipe("qwen2.5-vl-7b-multi-gpu"), examples, processes)
+    fitted = plan.fitted_recipe
+    assert (fitted.global_batch_size, fitted.learning_rate, fitted.epochs, plan.steps) == expected
+
+
+@given(st.integers(1, 10**6), st.integers(1, 64), st.integers(1, 9))
+def test_a_fitted_batch_always_splits_evenly(examples, processes, size):
+    recipe = Recipe(model="m", global_batch_size="auto", batch_size=size)
+    plan = BatchPlan(recipe, examples, processes)
+    assert plan.global_batch_size == plan.micro_batch_size * plan.accumulation * processes > 0
+
+
+def test_a_run_keeps_the_values_that_it_started_with_for_auto(train, tmp_path):
+    out, auto = tmp_path / "judge", {"global_batch_size": "auto", "learning_rate": "Auto "}
+    train(output_dir=out, global_batch_size=6, batch_size=3, max_steps=1)
+    before = (out / "judge.json").read_text()
+    train(output_dir=out, **auto, batch_size=3, max_steps=1)
+    assert (out / "judge.json").read_text() == before
+    fitted = read_judge_info(train(**auto, max_steps=1)).settings
+    assert (fitted["global_batch_size"], fitted["learning_rate"]) == (4, 5e-5)
+
+
+@pytest.mark.parametrize("value", ["automatic", "0", "2.5"])
+def test_a_bad_size_gets_one_error(value):
+    with pytest.raises(InputError, match="global_batch_size") as refusal:
+        load_recipe("smolvlm-cpu", {"global_batch_size": value})
+    assert str(refusal.value).count("global_batch_size") == 1
+
+
+def test_one_node_stays_on_loopback_whatever_address_it_is_given():
+    words = LaunchConfig(8, main_address="node7:1234").command([]).split()
+    assert {"--master-addr=127.0.0.1", "NCCL_SOCKET_IFNAME=lo"} <= set(words)

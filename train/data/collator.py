@@ -13,10 +13,10 @@ from sics.errors import refuse
 from sics.records import Message
 from sics.rubric import Rubric
 from sics.runtime.logs import tracked
+from sics.runtime.ranks import Ranks
 from sics.vlm.plain import PlainInputBuilder, Row
 from sics.vlm.processing import NO_TOKEN, Batch, EncodedImage, InputBuilder, pad
 
-from ..distributed.ranks import Ranks
 from .dataset import TrainExample, TrainingData
 from .feature_cache import VisionFeatureCache
 

@@ -16,16 +16,15 @@ from sics.images.fingerprints import Fingerprints
 from sics.io.files import digest
 from sics.io.jsonl import in_line_order, stream_rows
 from sics.judge_folder import TrainedOn
-from sics.lite.config import can_fetch_encoders
 from sics.pairs import locate
 from sics.recipe import Recipe
 from sics.records import Example
 from sics.rubric import Rubric
 from sics.runtime.logs import log
+from sics.runtime.ranks import Ranks
 from sics.statistics import nearest_whole
 from sics.subjects import subject_fingerprint, subject_key
 
-from ..distributed.ranks import Ranks
 from .decoded_images import DecodedImages
 
 
@@ -182,36 +181,20 @@ def why_no_lite(items: Sequence[TrainExample]) -> str | None:
     return None
 
 
-def drop_unusable_lite_pairs(
-    recipe: Recipe, data: TrainingData, ranks: Ranks, fetch: bool = True
-) -> Recipe:
-    """Set `lite_pairs=0` if no pseudo-labelled pairs can be made. Training works without them."""
-    if not recipe.lite_pairs:
-        return recipe
-    fallback, cause = "Training continues with lite_pairs=0", why_no_lite(data.train)
+def drop_unusable_options(recipe: Recipe, data: TrainingData) -> Recipe:
+    """Disable pseudo-labelled pairs and cropping where they make no sense for these examples."""
+    no_pairs, no_crop = why_no_lite(data.train), None
     if not data.info.rubric.has_probabilities:
-        cause = "the rubric's scale is not within 0 to 10."
-    if cause:
-        log.warning(f"{fallback}, because {cause}")
-    elif not fetch or all(ranks.gather(can_fetch_encoders(fallback))):
-        return recipe
-    return recipe.model_copy(update={"lite_pairs": 0})
-
-
-def drop_unusable_crop(recipe: Recipe, data: TrainingData, ranks: Ranks) -> Recipe:
-    """Set `subject_crop=false` if the rubric compares no subjects, or the finder is missing."""
-    if not recipe.subject_crop:
-        return recipe
-    fallback = "Training continues with subject_crop=false"
+        no_pairs = "the rubric's scale is not within 0 to 10."
     if data.info.rubric.roles.reference is None:
-        log.warning(f"{fallback}, because this rubric has no reference.")
+        no_crop = "this rubric has no reference."
     elif any(item.rubric_details for item in data.train):
-        log.warning(
-            f"{fallback}, because a prompt, a dimension or a rubric may need the whole image."
-        )
-    elif all(ranks.gather(can_fetch_encoders(fallback))):
-        return recipe
-    return recipe.model_copy(update={"subject_crop": False})
+        no_crop = "a prompt, a dimension or a rubric may need the whole image."
+    for key, off, cause in ("subject_crop", False, no_crop), ("lite_pairs", 0, no_pairs):
+        if cause and getattr(recipe, key):
+            log.warning(f"Training continues with {key}={str(off).lower()}, because {cause}")
+            recipe = recipe.model_copy(update={key: off})
+    return recipe
 
 
 def _read_items(path: Path, info: DatasetInfo, problems: list[str]) -> Iterator[TrainExample]:

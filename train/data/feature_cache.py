@@ -16,6 +16,7 @@ from sics.io.cache_paths import features_folder
 from sics.io.files import digest, staged
 from sics.io.hub import loading_part
 from sics.runtime.logs import log, tracked
+from sics.runtime.ranks import Ranks
 from sics.vlm.loading import default_device, encoder_attention, load_config, load_weights
 from sics.vlm.model_spec import ModelSpec
 from sics.vlm.processing import EncodedImage, InputBuilder
@@ -23,7 +24,6 @@ from sics.vlm.quantization import quantise
 from sics.vlm.subject_crop import load_cropper
 from sics.vlm.vision_encoder import images_per_pass
 
-from ..distributed.ranks import Ranks
 from .dataset import TrainingData
 
 Features = TypeVar("Features")

@@ -3,46 +3,82 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sics.errors import InputError
-from sics.recipe import Recipe
+from sics.recipe import AUTO, Recipe
 from sics.runtime.logs import log
 
 _FEW_STEPS = 100
-
-
-def micro_batch_size(recipe: Recipe, processes: int) -> int:
-    """The number of examples per forward pass. Refuse a global batch that does not split evenly."""
-    total = recipe.global_batch_size
-    if total % processes:
-        raise InputError(
-            f"global_batch_size ({total}) does not divide among {processes} processes. "
-            f"Set it to a multiple of {processes}, or change the number of processes."
-        )
-    size = min(recipe.batch_size, total // processes)
-    if total % (size * processes):
-        fitting = max(n for n in range(1, size) if total % (n * processes) == 0)
-        raise InputError(
-            f"global_batch_size ({total}) must be a multiple of batch_size ({size}) times the "
-            f"number of processes ({processes}). Set batch_size={fitting}."
-        )
-    return size
+# What `auto` aims for, and its limits. None of these has been tuned on a 7B model.
+_STEPS = 300
+_MIN_EPOCHS, _MAX_EPOCHS = 3, 10
+_MIN_BATCH, _MAX_BATCH = 4, 256
+_USUAL_RATE, _USUAL_BATCH, _MAX_RATE = 1e-4, 16, 2e-4
 
 
 @dataclass(frozen=True)
 class BatchPlan:
+    """The sizes of a run. It resolves the recipe's `auto` values."""
+
     recipe: Recipe
     examples: int
     processes: int
 
     @property
+    def fitted_recipe(self) -> Recipe:
+        """The recipe with a number for each `auto`."""
+        values = {"global_batch_size": self.global_batch_size, "learning_rate": self.learning_rate}
+        return self.recipe.model_copy(update=values | {"epochs": self._exact_epochs})
+
+    @property
+    def global_batch_size(self) -> int:
+        """For `auto`, the largest that gives enough steps, with a power of 2 for each process."""
+        recipe = self.recipe
+        if recipe.global_batch_size != AUTO:
+            return recipe.global_batch_size
+        epochs = _MIN_EPOCHS if recipe.epochs == AUTO else recipe.epochs
+        wanted = min(max(epochs * (self.examples + self.pairings) / _STEPS, _MIN_BATCH), _MAX_BATCH)
+        each = 2 ** max(0, math.floor(math.log2(wanted / self.processes)))
+        return self.processes * (each - each % min(each, recipe.batch_size))
+
+    @property
+    def learning_rate(self) -> float:
+        """For `auto`, it grows with the square root of the batch size, as is usual for Adam."""
+        if self.recipe.learning_rate != AUTO:
+            return self.recipe.learning_rate
+        rate = _USUAL_RATE * math.sqrt(self.global_batch_size / _USUAL_BATCH)
+        return round(min(rate, _MAX_RATE), 6)
+
+    @property
+    def _exact_epochs(self) -> float:
+        if self.recipe.epochs != AUTO:
+            return self.recipe.epochs
+        return min(max(math.ceil(_STEPS / self.steps_per_epoch), _MIN_EPOCHS), _MAX_EPOCHS)
+
+    def check(self) -> None:
+        """Refuse a global batch that does not split evenly."""
+        total, processes, size = self.global_batch_size, self.processes, self.micro_batch_size
+        if total % processes:
+            raise InputError(
+                f"global_batch_size ({total}) does not divide among {processes} processes. "
+                f"Set it to a multiple of {processes}, or change the number of processes."
+            )
+        if total % (size * processes):
+            fitting = max(n for n in range(1, size) if total % (n * processes) == 0)
+            raise InputError(
+                f"global_batch_size ({total}) must be a multiple of batch_size ({size}) times the "
+                f"number of processes ({processes}). Set batch_size={fitting}."
+            )
+
+    @property
     def micro_batch_size(self) -> int:
-        return micro_batch_size(self.recipe, self.processes)
+        """The number of examples per forward pass."""
+        return min(self.recipe.batch_size, self.global_batch_size // self.processes)
 
     @property
     def accumulation(self) -> int:
-        return self.recipe.global_batch_size // (self.micro_batch_size * self.processes)
+        return self.global_batch_size // (self.micro_batch_size * self.processes)
 
     @property
     def pairings(self) -> int:
@@ -51,7 +87,7 @@ class BatchPlan:
 
     @property
     def steps_per_epoch(self) -> int:
-        return math.ceil((self.examples + self.pairings) / self.recipe.global_batch_size)
+        return math.ceil((self.examples + self.pairings) / self.global_batch_size)
 
     @property
     def epochs(self) -> int:
@@ -60,17 +96,19 @@ class BatchPlan:
 
     @property
     def steps(self) -> int:
-        return self.recipe.max_steps or math.ceil(self.recipe.epochs * self.steps_per_epoch)
+        return self.recipe.max_steps or math.ceil(self._exact_epochs * self.steps_per_epoch)
 
     def validates_at(self, step: int) -> bool:
         return step == self.steps or step % (self.recipe.eval_steps or self.steps_per_epoch) == 0
 
     def warn_of_few_steps(self) -> None:
         if self.recipe.max_steps is None and self.steps < _FEW_STEPS:
+            recipe = self.recipe.model_copy(update={"global_batch_size": AUTO, "epochs": AUTO})
+            steps = replace(self, recipe=recipe).steps
+            fix = f"global_batch_size=auto epochs=auto learning_rate=auto would give {steps}."
             log.warning(
                 f"{self.examples} examples make only {self.steps} steps, which may be too few to "
-                f"learn. Lower global_batch_size (now {self.recipe.global_batch_size}) or raise "
-                "epochs."
+                f"learn. {fix if steps > self.steps else 'Add pairs, or raise epochs.'}"
             )
 
 

@@ -49,7 +49,7 @@ class PatchEncoder:
         self._processor, model = _load_siglip(encoder)
         self._model = model.to(Runtime(device).resolve().device).eval()
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def __call__(self, images: Sequence[Image.Image]) -> list[PatchFeatures]:
         size, patch = self._model.config.image_size, self._model.config.patch_size
         maps = self._segmenter.batch_patches(images, _FINDER_SIDE)

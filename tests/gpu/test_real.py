@@ -35,8 +35,7 @@ def test_a_judge_scores_on_a_gpu_as_on_the_cpu(name, siglip, pairs_file, request
     judge = request.getfixturevalue(name) if name.endswith("judge") else name
     expected = scores(judge, pairs_file, device="cpu", precision="fp32", batch_size=1)
     found = scores(judge, pairs_file, device="cuda", precision="fp32")
-    # By default, cuDNN's convolutions round their inputs to TF32.
-    assert None not in found and found == pytest.approx(expected, abs=0.02)
+    assert None not in found and found == pytest.approx(expected, abs=0.005)
 
 
 def test_grouped_examples_train_as_padded_ones_do(train):
@@ -49,4 +48,4 @@ def test_a_run_chooses_its_recipe_by_these_gpus(qwen, pairs_file, tmp_path):
     recipe = default_recipe(RunOptions(tmp_path), list_gpus())
     result = sics("run", pairs_file, f"--out={tmp_path}", f"model={qwen}", "--dry-run")
     assert result.returncode == 0, result.stderr
-    assert recipe in result.stdout.splitlines()[0].split()
+    assert recipe in result.stdout.split()
