@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from sics.errors import PairError
-from sics.images.decoders import suffix_of
+from sics.images.loading import suffix_of
 from sics.io.spreadsheets import as_text, is_blank
 from sics.pairs import locate
 from sics.references import Reference

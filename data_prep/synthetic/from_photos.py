@@ -70,10 +70,10 @@ def synthesise(
         raise InputError(f"{out} is inside {photos}, so it would be read as a subject. Move it.")
     with claim(out / PAIRS_FILE, overwrite=overwrite) as output:
         output.check_constructed(GENERATOR)
-        return _write_pairs(photos, out, subjects, classes, seed)
+        return _make_pairs(photos, out, subjects, classes, seed)
 
 
-def _write_pairs(
+def _make_pairs(
     photos: Path, out: Path, subjects: Sequence[str], classes: Path | None, seed: int
 ) -> list[Pair]:
     references = _select_subjects(photos, subjects)

@@ -1,16 +1,25 @@
-"""NumPy arrays and torch tensors as images, without importing torch."""
+"""Samples as 8-bit images: NumPy arrays, torch tensors, and float or 32-bit files."""
 
-from typing import Any, Protocol, runtime_checkable
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from sics.errors import ImageError
-from sics.images.frames import row_slices
+from sics.images.metadata import TIFF_SIGNATURE
+
+if TYPE_CHECKING:
+    from tifffile import TiffPage
 
 _CHANNELS = (1, 3, 4)
 # A decoder's output may be slightly outside 0 to 1. Values on -1 to 1 or 0 to 255 are further out.
-OVERSHOOT = 0.2
+_OVERSHOOT = 0.2
+_USUAL_WHITES = (1, 2**8 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1)
+_OUTLIER_PERCENT = 0.5
+_SAMPLE_SIZE = 2**16
+_BLOCK_PIXELS = 2**18
+_TIFF_COLOURS = {1: 1, 2: 3}
+"""The number of colour channels for each photometric interpretation: grey and RGB."""
 
 
 @runtime_checkable
@@ -33,7 +42,7 @@ def array_to_image(source: Any) -> Image.Image:
     if pixels.dtype != np.uint8:
         _check_values(pixels)
         samples, pixels = pixels, np.empty(pixels.shape, np.uint8)
-        for rows in row_slices(samples.shape[1], len(samples)):
+        for rows in row_blocks(samples):
             pixels[rows] = (_to_unit_range(samples[rows]) * 255).round()
     return Image.fromarray(pixels)
 
@@ -60,10 +69,80 @@ def _check_values(pixels: np.ndarray) -> None:
     low, high = pixels.min(), pixels.max()
     if np.isnan(low):
         raise ImageError("an image contains NaN values")
-    if not -OVERSHOOT <= low <= high <= 1 + OVERSHOOT:
+    if not -_OVERSHOOT <= low <= high <= 1 + _OVERSHOOT:
         cause = f"an image's values run from {low:.3g} to {high:.3g}"
         raise ImageError(f"{cause}. Scale and clamp them to 0 to 1.")
 
 
 def _to_unit_range(pixels: np.ndarray) -> np.ndarray:
     return pixels / 65535 if pixels.dtype == np.uint16 else pixels.astype(np.float32).clip(0, 1)
+
+
+def row_blocks(samples: np.ndarray) -> list[slice]:
+    """Slices of the rows, so that arithmetic in floats needs little memory."""
+    step = max(1, _BLOCK_PIXELS // samples.shape[1])
+    return [slice(top, top + step) for top in range(0, len(samples), step)]
+
+
+class Levels(NamedTuple):
+    black: float
+    white: float
+
+    def to_bytes(self, samples: np.ndarray) -> np.ndarray:
+        pixels, gain = np.empty(samples.shape, np.uint8), 255 / (self.white - self.black)
+        for rows in row_blocks(samples):
+            with np.errstate(over="ignore", invalid="ignore"):
+                scaled = (samples[rows].astype(np.float32) - self.black) * gain
+            pixels[rows] = np.nan_to_num(scaled).round().clip(0, 255)
+        return pixels
+
+
+def find_levels(samples: np.ndarray) -> Levels:
+    """The usual range that the samples fill, such as 0 to 255, or else their own range.
+
+    Float and 32-bit files do not say which value is white.
+    """
+    step = samples.shape[0] * samples.shape[1] // _SAMPLE_SIZE | 1
+    channels = np.moveaxis(np.atleast_3d(samples), 2, 0)
+    blocks = (channel[rows] for channel in channels for rows in row_blocks(samples))
+    # Zeros are left out, so that a black background does not count.
+    values = np.concatenate([b[np.isfinite(b) & (b != 0)][::step].copy() for b in blocks])
+    if not values.size:
+        return Levels(0, 1)
+    is_float = values.dtype.kind == "f"
+    # A few highlights may be far brighter than white.
+    outliers, overshoot = (_OUTLIER_PERCENT, _OVERSHOOT) if is_float else (0, 0)
+    low, high = np.percentile(values.astype(float), [outliers, 100 - outliers]).tolist()
+    white = next((level for level in _USUAL_WHITES if high <= level * (1 + overshoot)), high)
+    if low < -_OVERSHOOT * high:
+        if white == 1 and low >= -1 - _OVERSHOOT:
+            return Levels(0 if low >= -_OVERSHOOT else -1, 1)
+        return Levels(low, high if high > low else 0)
+    too_dark = high < (1 / 255 if white == 1 else white / 8)
+    return Levels(0, high if too_dark and low < high else white)
+
+
+def open_float_tiff(file: IO[bytes]) -> "TiffPage | None":
+    """The first page of a float or 32-bit TIFF. Pillow cannot open those in colour."""
+    file.seek(0)
+    if not TIFF_SIGNATURE.match(file.read(4)):
+        return None
+    from tifffile import TiffFile
+
+    file.seek(0)
+    page = TiffFile(file).pages.first
+    is_wide = page.dtype is not None and (page.dtype.kind == "f" or page.dtype.itemsize >= 4)
+    is_photo = page.photometric in _TIFF_COLOURS and page.imagedepth == 1
+    return page if is_wide and is_photo and page.samplesperpixel <= 4 else None
+
+
+def decode_float_tiff(page: "TiffPage") -> Image.Image:
+    planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+    samples = np.moveaxis(planes, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
+    colours = _TIFF_COLOURS[page.photometric]
+    groups = samples[..., :colours], samples[..., colours : colours + 1]  # alpha has its own range
+    pixels = np.dstack([find_levels(group).to_bytes(group) for group in groups if group.size])
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    image.info["icc_profile"] = page.tags.valueof(ExifTags.Base.InterColorProfile)
+    image.getexif()[ExifTags.Base.Orientation] = page.tags.valueof(ExifTags.Base.Orientation)
+    return image

@@ -1,76 +1,79 @@
 """Converts pixels of any mode and ICC profile to the 8-bit sRGB that a viewer shows."""
 
 import io
-from functools import lru_cache, partial
+from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 
-from sics.images.frames import Converter, Frame
-from sics.images.levels import Levels, find_levels
+from sics.images.arrays import Levels, find_levels
 
-# The first release used these levels, whatever the values were.
-_FIXED_LEVELS = {"I": Levels(0, 65535), "F": Levels(0, 1)}
+_Transform = Callable[[Image.Image], Image.Image]
+
+_FULL_RANGES = {"I": Levels(0, 65535), "F": Levels(0, 1)}
 _UNSIGNED, _SAMPLE_FORMAT_TAG = (1,), 339
 # The sRGB profiles of different makers disagree by a few levels in the most saturated colours.
 _SRGB_MEAN_ERROR, _SRGB_MAX_ERROR = 0.5, 8
 _PROFILE_CACHE_SIZE = 8
 
 
-def srgb_converter(frame: Frame) -> Converter:
-    """A function that converts a strip of this frame."""
-    mode = frame.mode
-    to_bytes = partial(_to_bytes, _FIXED_LEVELS.get(mode.partition(";")[0]), None)
-    if mode in _FIXED_LEVELS:
-        dtype = np.uint32 if mode == "I" and _is_unsigned_tiff(frame.pixels) else None
-        levels = find_levels((np.asarray(strip, dtype) for _, strip in frame.strips()), frame.size)
-        to_bytes = partial(_to_bytes, levels, dtype)
-    transform = _profile_transform(frame.icc_profile, _colour_space(mode))
-    return lambda strip: _on_white(to_bytes(strip), transform)
+def to_srgb(image: Image.Image) -> Image.Image:
+    """An RGB image, on white. If there is nothing to convert, it is `image` itself."""
+    transform = _transform_of(image)
+    if image.mode not in _FULL_RANGES:
+        return to_uncorrected_rgb(image, transform)
+    samples = np.asarray(image)
+    if image.mode == "I" and _is_unsigned_tiff(image):
+        samples = samples.view(np.uint32)
+    return _on_white(Image.fromarray(find_levels(samples).to_bytes(samples)), transform)
 
 
-def uncorrected_converter(frame: Frame) -> Converter:
-    """The conversion of the first release, whose fingerprints are stored in its judges."""
-    levels = _FIXED_LEVELS.get(frame.mode.partition(";")[0])
-    return lambda strip: _on_white(_to_bytes(levels, None, strip), None)
+def to_uncorrected_rgb(image: Image.Image, transform: _Transform | None = None) -> Image.Image:
+    """The first release ignored ICC profiles, and the range of float and 32-bit samples."""
+    if levels := _FULL_RANGES.get(image.mode.partition(";")[0]):
+        image = Image.fromarray(levels.to_bytes(np.asarray(image)))
+    return _on_white(image, transform)
 
 
-def needs_correction(mode: str, icc_profile: bytes | None) -> bool:
-    """Whether the two converters may give different pixels."""
-    return mode in _FIXED_LEVELS or bool(_profile_transform(icc_profile, _colour_space(mode)))
+def needs_correction(image: Image.Image) -> bool:
+    """Whether the two conversions may give different pixels. The image need not be decoded."""
+    return image.mode in _FULL_RANGES or bool(_transform_of(image))
 
 
-def _is_unsigned_tiff(image: object) -> bool:
+def _is_unsigned_tiff(image: Image.Image) -> bool:
     """Pillow reads such a file's 32-bit samples as signed."""
     tags = getattr(image, "tag_v2", None)
     return tags is not None and tags.get(_SAMPLE_FORMAT_TAG, _UNSIGNED) == _UNSIGNED
 
 
-def _to_bytes(levels: Levels | None, dtype: type | None, strip: Image.Image) -> Image.Image:
-    return Image.fromarray(levels.to_bytes(np.asarray(strip, dtype))) if levels else strip
+def _on_white(image: Image.Image, transform: _Transform | None) -> Image.Image:
+    if not image.has_transparency_data:
+        return transform(image) if transform else _in_mode(image, "RGB")
+    image = _in_mode(image, "RGBA")
+    clear = ImageOps.invert(image.getchannel("A"))
+    image = transform(image) if transform else image.convert("RGB")
+    image.paste("white", mask=clear)
+    return image
 
 
-def _on_white(strip: Image.Image, transform: Converter | None) -> Image.Image:
-    if not strip.has_transparency_data:
-        return transform(strip) if transform else strip.convert("RGB")
-    strip = strip.convert("RGBA")
-    if transform:
-        alpha, strip = strip.getchannel("A"), transform(strip)
-        strip.putalpha(alpha)
-    return Image.alpha_composite(Image.new("RGBA", strip.size, "white"), strip).convert("RGB")
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    """Unlike `convert`, it does not copy an image that has the mode already."""
+    return image if image.mode == mode else image.convert(mode)
 
 
-def _colour_space(mode: str) -> str:
-    if mode in ("CMYK", "LAB"):
-        return mode
-    return "L" if mode[0] in "1LIF" else "RGB"
+def _transform_of(image: Image.Image) -> _Transform | None:
+    profile, mode = image.info.get("icc_profile"), image.mode
+    if not isinstance(profile, bytes) or mode == "LAB":
+        return None
+    return _profile_transform(
+        profile, mode if mode == "CMYK" else "L" if mode[0] in "1LIF" else "RGB"
+    )
 
 
 @lru_cache(_PROFILE_CACHE_SIZE)
-def _profile_transform(icc_profile: bytes | None, space: str) -> Converter | None:
-    """None if there is no profile, or if it is sRGB, broken or made for another colour space."""
-    if not icc_profile or space == "LAB":
-        return None
+def _profile_transform(icc_profile: bytes, space: str) -> _Transform | None:
+    """None if the profile is sRGB, broken or made for another colour space."""
     # LittleCMS's optimised tables lose the dark greys.
     flags = ImageCms.Flags.NOOPTIMIZE if space == "L" else ImageCms.Flags.NONE
     srgb = ImageCms.createProfile("sRGB")
@@ -86,8 +89,8 @@ def _profile_transform(icc_profile: bytes | None, space: str) -> Converter | Non
         return None
     if space == "L":
         table = converted.getchannel("G").tobytes()
-        return lambda strip: strip.convert("L").point(list(table)).convert("RGB")
-    return lambda strip: transform.apply(strip.convert(space))
+        return lambda image: image.convert("L").point(list(table)).convert("RGB")
+    return lambda image: transform.apply(_in_mode(image, space))
 
 
 def _probe(space: str) -> Image.Image:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -9,7 +10,8 @@ from typing import Protocol
 from PIL import Image
 
 from sics.errors import PairError, attempt
-from sics.images.loading import load_image, load_uncorrected
+from sics.images.colours import needs_correction, to_uncorrected_rgb
+from sics.images.loading import FORMATS, load_image, load_sizes
 from sics.runtime.logs import tracked
 from sics.runtime.threads import prefetch_map
 
@@ -23,8 +25,12 @@ def fingerprint(image: Image.Image) -> str:
 
 def released_fingerprint(path: Path) -> str | None:
     """What the first release stored for this file, if it loaded the file with other colours."""
-    image = load_uncorrected(path, FINGERPRINT_PIXELS)
-    return fingerprint(image) if image else None
+    # That release could not load a file that Pillow cannot open, so it stored nothing for it.
+    with suppress(Exception), Image.open(path, formats=FORMATS) as header:
+        if needs_correction(header):
+            images = load_sizes(path, [FINGERPRINT_PIXELS], convert=to_uncorrected_rgb)
+            return fingerprint(images[FINGERPRINT_PIXELS])
+    return None
 
 
 class RowWithImages(Protocol):

@@ -8,13 +8,22 @@ from contextlib import suppress
 from typing import IO, Any
 
 from PIL import ExifTags, Image
-
-from sics.images.frames import TURNS
+from PIL.Image import Transpose
 
 Info = dict[Any, Any]
 """Metadata under the names that `Image.info` uses."""
 
 TIFF_SIGNATURE = re.compile(rb"II[*+]\0|MM\0[*+]")
+# For each EXIF orientation: the turn that makes the image upright.
+_TURNS = {
+    2: Transpose.FLIP_LEFT_RIGHT,
+    3: Transpose.ROTATE_180,
+    4: Transpose.FLIP_TOP_BOTTOM,
+    5: Transpose.TRANSPOSE,
+    6: Transpose.ROTATE_270,
+    7: Transpose.TRANSVERSE,
+    8: Transpose.ROTATE_90,
+}
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _MAX_PROFILE_BYTES = 2**24
@@ -31,17 +40,12 @@ _TIFF_PIXEL_TAGS = {
 }
 
 
-def orientation(image: Image.Image) -> int:
-    """The EXIF or XMP orientation, or 1 if it cannot be read."""
+def upright(image: Image.Image) -> Image.Image:
+    """Apply the EXIF or XMP orientation. `ImageOps.exif_transpose` fails on other, odd fields."""
+    turn = None
     with suppress(Exception):  # Pillow has no one error for malformed metadata
-        if (value := image.getexif().get(ExifTags.Base.Orientation)) in TURNS:
-            return int(value)
-    return 1
-
-
-def icc_profile(image: Image.Image) -> bytes | None:
-    profile = image.info.get("icc_profile")
-    return profile if isinstance(profile, bytes) else None
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
 
 
 def is_animated_png(file: IO[bytes]) -> bool:

@@ -1,16 +1,16 @@
 """Cuts an image to the box or the mask of its subject."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any, cast
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
 
 from sics.errors import ImageError
-from sics.images.arrays import Array
-from sics.images.frames import Box, Converter, Frame, Size
-from sics.images.loading import ImageSource, load_part
+from sics.images.arrays import Array, row_blocks
+from sics.images.loading import Box, ImageSource, Size, load_sizes
 
 BACKGROUND = (128, 128, 128)
 """The colour outside a mask."""
@@ -33,7 +33,8 @@ def load_region(
     if box is not None:
         _check_box(box)
     region = _Region(box, None if mask is None else _load_mask(mask, limit))
-    return region.blank_outside(load_part(source, max_pixels, limit, region.locate))
+    image = load_sizes(source, [max_pixels], limit, locate=region.locate)[max_pixels]
+    return region.blank_outside(image)
 
 
 class _Region:
@@ -100,43 +101,34 @@ def _load_mask(source: Any, limit: float) -> Image.Image:
     if isinstance(source, Array) and "uint8" not in str(getattr(source, "dtype", "")):
         source = (cast(Any, source) > 0.5) * 1.0  # booleans, probabilities, logits or object ids
     try:
-        mask = load_part(source, _MASK_PIXELS, limit, converter=_mask_converter)
+        mask = load_sizes(source, [_MASK_PIXELS], limit, convert=_binarise)[_MASK_PIXELS]
     except ImageError as error:
         raise ImageError(f"mask: {error}") from error
-    mask = mask.getchannel(0).point(lambda value: 255 * (value > 127))
+    mask = mask.point(lambda value: 255 * (value > 127))
     if not mask.getbbox():
         raise ImageError("the mask is empty. Make the subject white, and the rest black.")
     return mask
 
 
-def _mask_converter(frame: Frame) -> Converter:
-    def strips() -> Iterator[Image.Image]:
-        return (strip for _, strip in frame.strips())
-
-    is_cutout = any(
-        strip.has_transparency_data and _opacity(strip).min() < 128 for strip in strips()
+def _binarise(mask: Image.Image) -> Image.Image:
+    opacity = np.asarray(
+        mask.convert("RGBA").getchannel("A") if mask.has_transparency_data else 255
     )
-    values_of = _opacity if is_cutout else _brightness
-    top = max(float(values_of(strip).max()) for strip in strips())
-    threshold = max(top, 1) / 2 if frame.mode == "F" or top > _MAX_OBJECT_ID else 0
+    is_cutout = opacity.min() < 128
+    values = opacity if is_cutout else _brightness(mask)
+    top = float(values.max())
+    threshold = max(top, 1) / 2 if mask.mode == "F" or top > _MAX_OBJECT_ID else 0
     if threshold and not is_cutout:
-        greys = sum(
-            np.sum(abs(_brightness(strip) - threshold) < 0.8 * threshold) for strip in strips()
-        )
-        if greys > math.prod(frame.size) / 2:
+        blocks = (values[rows] for rows in row_blocks(values))
+        if sum(np.sum(abs(b - threshold) < 0.8 * threshold) for b in blocks) > values.size / 2:
             raise ImageError(
                 "it is not black and white. Make the subject white, and the rest black."
             )
-    return lambda strip: Image.fromarray(values_of(strip) > threshold).convert("RGB")
+    return Image.fromarray(values > threshold).convert("L")
 
 
-def _opacity(strip: Image.Image) -> np.ndarray:
-    return np.asarray(strip.convert("RGBA").getchannel("A"))
-
-
-def _brightness(strip: Image.Image) -> np.ndarray:
+def _brightness(mask: Image.Image) -> np.ndarray:
     """The largest channel, so that a subject painted in any colour counts."""
-    if strip.mode[0] in "LIF" and len(strip.getbands()) == 1:
-        return np.nan_to_num(np.asarray(strip))
-    brightness: np.ndarray = np.asarray(strip.convert("RGB")).max(2)
-    return brightness
+    if mask.mode[0] in "LIF" and len(mask.getbands()) == 1:
+        return np.nan_to_num(np.asarray(mask))
+    return np.asarray(reduce(ImageChops.lighter, mask.convert("RGB").split()))

@@ -8,6 +8,7 @@ import tifffile
 from PIL import Image, ImageCms
 
 from sics import Judge
+from sics.errors import ImageError
 from sics.images.fingerprints import fingerprint, released_fingerprint
 from sics.images.loading import load_image
 from sics.scoring.cache import VerdictCache
@@ -115,3 +116,9 @@ def test_highlights_and_missing_values_do_not_darken_a_float_image():
     samples = np.full((64, 64), 0.5, np.float32)
     samples[0, :3] = np.nan, np.inf, 900
     assert colour(tiff(samples)) == (128, 128, 128)
+
+
+def test_a_float_colour_tiff_has_the_size_limit_of_other_files(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pytest.raises(ImageError, match="16x16 is over 200 pixels"):
+        colour(tiff(np.ones((16, 16, 3), np.float32), photometric="rgb"))

@@ -1,4 +1,4 @@
-"""Strips, frames, threads and the memory budget."""
+"""Modes, frames, threads and the memory budget."""
 
 import io
 import threading
@@ -6,12 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from sics.errors import ImageError, attempt
-from sics.images import frames, loading
+from sics.images import loading
 from sics.images.loading import load_image
 from sics.runtime.memory_budget import MemoryBudget
 from tests.helpers import picture, saved
@@ -44,8 +42,7 @@ def loaded_whole(file, size):
 
 
 @pytest.mark.parametrize(("kind", "mode"), [(kind, m) for kind in MODES for m in MODES[kind]])
-def test_strips_give_the_pixels_of_the_whole_image(kind, mode, monkeypatch):
-    monkeypatch.setattr(frames, "STRIP_PIXELS", 200)
+def test_every_format_and_mode_gives_the_pixels_of_the_first_release(kind, mode):
     exif = Image.Exif()
     for exif[0x0112] in range(1, 9) if mode == "RGB" else (1, 6):
         file = saved(noise((45, 31), mode), kind, exif=exif.tobytes())
@@ -54,11 +51,10 @@ def test_strips_give_the_pixels_of_the_whole_image(kind, mode, monkeypatch):
             assert image.tobytes() == loaded_whole(file, image.size).tobytes()
 
 
-@given(st.integers(1, 40), st.integers(1, 3000), st.floats(0.001, 1), st.booleans())
-def test_a_long_thin_image_is_resized_as_pillow_does_it(short, long, share, is_tall):
-    file = saved(noise((short, long) if is_tall else (long, short)), "BMP")
-    image = load_image(file, 1 + int(share * short * long))
-    assert image.tobytes() == loaded_whole(file, image.size).tobytes()
+def test_every_level_of_opacity_gives_the_pixels_of_the_first_release():
+    grey, opacity = np.indices((256, 256), np.uint8)
+    file = saved(Image.fromarray(np.dstack([grey, opacity])))
+    assert load_image(file, BUDGET).tobytes() == loaded_whole(file, (256, 256)).tobytes()
 
 
 @pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "AVIF", "HEIF", "TIFF"])
@@ -102,6 +98,12 @@ def test_the_callers_image_is_not_changed():
     image = Image.open(io.BytesIO(saved(picture(1), "JPEG", exif=exif)))
     assert load_image(image, 12).size == (3, 4)
     assert image.size == (96, 72) and image.getexif()[0x0112] == 6
+
+
+def test_the_result_is_never_the_callers_image():
+    image = picture(1)
+    image.info["comment"] = "mine"
+    assert load_image(image, BUDGET) is not image and image.info == {"comment": "mine"}
 
 
 def test_decoding_waits_for_memory_and_a_failure_returns_it(monkeypatch):

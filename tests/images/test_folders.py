@@ -2,8 +2,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from sics.images.decoders import FORMATS
 from sics.images.folders import SUFFIXES, walk_images
+from sics.images.loading import FORMATS
 from tests.helpers import picture, read_lines, sics
 
 

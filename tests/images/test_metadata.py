@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFile
 
 from sics.errors import ImageError
-from sics.images.decoders import FORMATS, suffix_of
-from sics.images.loading import load_image
+from sics.images.loading import FORMATS, load_image, suffix_of
 from tests.helpers import picture, saved
 from tests.images.profiles import DISPLAY_P3
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from sics.errors import InputError, describe
-from sics.images.decoders import suffix_of
+from sics.images.loading import suffix_of
 from sics.io.files import staged
 from sics.records import Name, Record
 from sics.runtime.extras import require
