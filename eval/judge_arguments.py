@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from sics.chat.api_keys import check_one_service
 from sics.errors import InputError
 from sics.io.hub import BASELINES
 from sics.judge_folder import TrainedOn, read_judge_info
@@ -22,9 +23,13 @@ UNRECORDED_VALIDATION = (
 )
 
 
-def as_specs(judges: Mapping[str, JudgeArgument]) -> dict[str, JudgeSpec]:
+def as_specs(
+    judges: Mapping[str, JudgeArgument], api_key: str | None = None
+) -> dict[str, JudgeSpec]:
     values = {name: str(j) if isinstance(j, Path) else j for name, j in judges.items()}
-    return {name: j if isinstance(j, JudgeSpec) else JudgeSpec(j) for name, j in values.items()}
+    specs = {name: j if isinstance(j, JudgeSpec) else JudgeSpec(j) for name, j in values.items()}
+    check_one_service((str(s.judge) for s in specs.values() if is_endpoint(s.judge)), api_key)
+    return specs
 
 
 def stated_training(folder: str | Path) -> TrainedOn:

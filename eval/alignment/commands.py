@@ -67,6 +67,7 @@ def align(
     ] = DEFAULT_TRUST_KENDALL,
     batch_size: options.BatchSizeOption = None,
     processes: options.ScoringProcessesOption = None,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Report how well judges agree with the ratings."""
     from sics.reports.html import REPORT_FILE
@@ -92,6 +93,7 @@ def align(
         seed=seed,
         rubric=rubric,
         cache=not no_cache,
+        overwrite=overwrite,
         trust_kendall=trust_kendall,
         concurrency=concurrency,
         timeout=timeout,

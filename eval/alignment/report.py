@@ -68,6 +68,10 @@ def folder_name(rubric: str) -> str:
     return _RUBRIC_PREFIX + file_name(rubric)
 
 
+def rubric_folders(out: Path) -> list[Path]:
+    return list(out.glob(f"{_RUBRIC_PREFIX}*/"))
+
+
 def earlier_files(out: Path, reused: Collection[Path]) -> list[Path]:
     """The files of an earlier report, without the gallery's pictures in the `reused` folders."""
     files = []

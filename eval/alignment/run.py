@@ -17,14 +17,13 @@ from sics.judges.specs import JudgeSpec
 from sics.pairs import read_pairs
 from sics.preferences import labelled
 from sics.records import Pair, Score
-from sics.reports.html import REPORT_FILE
-from sics.reports.tables import TABLES_FOLDER
 from sics.runtime.logs import counted, log
 from sics.scoring.distributed import current_ranks, dismiss_other_ranks
-from sics.scoring.run import score_pairs, scores_path, write_scores
+from sics.scoring.run import planned_scores, score_pairs, scores_path, write_scores
 
 from ..gallery import GALLERY_FILE, with_gallery
 from ..judge_arguments import NOT_TRAINED, JudgeArgument, as_specs, learned_rubrics, stated_training
+from ..report_files import claim_report, earlier_results
 from .breakdown import fields_in, group_pairs
 from .gallery import DISAGREEMENT, gallery_items
 from .ground_truth import raters_behind
@@ -33,6 +32,7 @@ from .report import (
     ALIGNMENT_FILE,
     earlier_files,
     folder_name,
+    rubric_folders,
     table_files,
     write_overview,
     write_report,
@@ -59,6 +59,7 @@ def align(
     rubric: str | Path | Sequence[str | Path] | None = None,
     cache: bool = True,
     trust_kendall: float = DEFAULT_TRUST_KENDALL,
+    overwrite: bool = False,
     **options: Any,
 ) -> Alignment:
     """Measure how well judges agree with the ratings, and write a report.
@@ -81,6 +82,7 @@ def align(
             only these are reported. The default is the one that a pair's ratings name, or `sics`.
         cache: Whether to read and store cached verdicts.
         trust_kendall: A judge is trusted where the whole interval of its τ is at least this.
+        overwrite: Start again, even if work in `out` is lost.
         **options: Passed to `load_judge`, such as `device`.
 
     Returns:
@@ -90,84 +92,91 @@ def align(
         >>> judges = {"mine": "runs/judge", "other": MyJudge()}
         >>> sics.align("test.jsonl", "report", judges=judges).judges["mine"].kendall
     """
-    pairs, out, specs = Path(pairs), Path(out), as_specs(judges)
+    api_key = options.get("api_key")
+    pairs, out, specs = Path(pairs), Path(out), as_specs(judges, api_key)
     files = {name: Path(path) for name, path in scores.items()}
     _check_names([*judges, *scores, *as_judges], {"--scale": scales, "--trained": trained})
     if probes and not judges:
         raise InputError("--probes scores new images, so it needs a --judge.")
     score_paths = [path(out, name) for name in judges for path in (scores_path, _unfinished_path)]
-    outputs = [out / ALIGNMENT_FILE, out / REPORT_FILE, out / TABLES_FOLDER / "agreement.md"]
-    check_outputs(
-        [*outputs, out / GALLERY_FILE, *score_paths, *table_files(out)], [pairs, *files.values()]
-    )
+    inputs = [pairs, *files.values()]
     if not -1 <= trust_kendall <= 1:
         raise InputError("--trust-kendall: give a number from -1 to 1.")
     wanted = [rubric] if isinstance(rubric, str | Path) else list(rubric or ())
-    api_key = options.get("api_key")
-    for spec in specs.values():
-        check_judge(spec.judge, model=spec.model, api_key=api_key)
-    fingerprints = _fingerprints(specs, trained)
-    folders = {name: folder for name, folder in trained.items() if folder != NOT_TRAINED}
-    sources = [*specs.values(), *as_specs(folders).values()]
-    learned = (known for spec in sources for known in learned_rubrics(spec, api_key))
-    choice = RubricChoice(list(filter(None, wanted)), learned, as_judges)
-    in_file = read_pairs(pairs, choice.problems)
-    rows = list(choice.one_rubric_each(in_file))
-    parts, mixed = choice.split(rows)
-    ids, chosen = {pair.id for pair in rows}, [pair for part in parts for pair in part.pairs]
-    if mixed and (others := len(labelled(rows)) - len(chosen)):
-        log.info(f"Left out {counted(others, 'pair')} of other rubrics.")
-    dimensions = dimensions_of(chosen, (part.rubric for part in parts))
-    existing = {n: read_dimension_scores(p, n, in_file, dimensions) for n, p in files.items()}
-    names = [*files, *specs, *(spec.model for spec in specs.values())]
-    own = raters_behind(rows, names).union(*(raters_behind(rows, (), r) for r in existing.values()))
-    people = {r.rater for pair in rows for r in pair.ratings if r.source == "human"}
-    fingerprints |= {name: stated_training(NOT_TRAINED) for name in people.intersection(as_judges)}
-    existing |= {rater: take_rater(rows, rater) for rater in as_judges}
-    if mixed:
-        group_pairs(chosen, by)  # refuses a field that no rubric's pairs have
-    sections = [
-        RubricSection(part, ids, fields_in(part.pairs, by) if mixed else by, seed, own)
-        for part in parts
-    ]
-    why = "".join(f" {remark}" for section in sections for remark in section.remarks)
-    if not (sections := [section for section in sections if section.rated.labelled]):
-        raise InputError(f'{pairs} has no "ratings" or "preferences" to compare with.{why}')
-    for section in sections:
-        stated = {**dict.fromkeys(as_judges, section.rated.scale), **scales}
-        for name, results in existing.items():
-            section.add_scores(name, results, stated.get(name))
-    # Where --rubric only selects pairs, a judge that did not learn it is not refused.
-    loaded_under = wanted[0] if wanted and not mixed else None
-    for spec in specs.values() if loaded_under else ():
-        check_judge(spec.judge, model=spec.model, rubric=loaded_under, api_key=api_key)
-    origins = {name: _file_label(path) for name, path in files.items()}
-    origins |= dict.fromkeys(as_judges, "a rater of the pairs file")
-    versions = {"seed": str(seed)} | {n: version(n) for n in ("sics-judge", "numpy", "scipy")}
-    place = {pair.id: index for index, pair in enumerate(rows)}
+    with claim_report(
+        out / ALIGNMENT_FILE, table_files(out), rubric_folders(out), overwrite, inputs
+    ) as output:
+        check_outputs(score_paths, inputs)
+        for spec in specs.values():
+            check_judge(spec.judge, model=spec.model, api_key=api_key)
+        fingerprints = _fingerprints(specs, trained)
+        folders = {name: folder for name, folder in trained.items() if folder != NOT_TRAINED}
+        sources = [*specs.values(), *as_specs(folders).values()]
+        learned = (known for spec in sources for known in learned_rubrics(spec, api_key))
+        choice = RubricChoice(list(filter(None, wanted)), learned, as_judges)
+        in_file = read_pairs(pairs, choice.problems)
+        rows = list(choice.one_rubric_each(in_file))
+        parts, mixed = choice.split(rows)
+        ids, chosen = {pair.id for pair in rows}, [pair for part in parts for pair in part.pairs]
+        if mixed and (others := len(labelled(rows)) - len(chosen)):
+            log.info(f"Left out {counted(others, 'pair')} of other rubrics.")
+        dimensions = dimensions_of(chosen, (part.rubric for part in parts))
+        existing = {n: read_dimension_scores(p, n, in_file, dimensions) for n, p in files.items()}
+        names = [*files, *specs, *(spec.model for spec in specs.values())]
+        own = raters_behind(rows, names).union(
+            *(raters_behind(rows, (), r) for r in existing.values())
+        )
+        people = {r.rater for pair in rows for r in pair.ratings if r.source == "human"}
+        fingerprints |= {
+            name: stated_training(NOT_TRAINED) for name in people.intersection(as_judges)
+        }
+        existing |= {rater: take_rater(rows, rater) for rater in as_judges}
+        if mixed:
+            group_pairs(chosen, by)  # refuses a field that no rubric's pairs have
+        sections = [
+            RubricSection(part, ids, fields_in(part.pairs, by) if mixed else by, seed, own)
+            for part in parts
+        ]
+        why = "".join(f" {remark}" for section in sections for remark in section.remarks)
+        if not (sections := [section for section in sections if section.rated.labelled]):
+            raise InputError(f'{pairs} has no "ratings" or "preferences" to compare with.{why}')
+        for section in sections:
+            stated = {**dict.fromkeys(as_judges, section.rated.scale), **scales}
+            for name, results in existing.items():
+                section.add_scores(name, results, stated.get(name))
+        # Where --rubric only selects pairs, a judge that did not learn it is not refused.
+        loaded_under = wanted[0] if wanted and not mixed else None
+        for spec in specs.values() if loaded_under else ():
+            check_judge(spec.judge, model=spec.model, rubric=loaded_under, api_key=api_key)
+        origins = {name: _file_label(path) for name, path in files.items()}
+        origins |= dict.fromkeys(as_judges, "a rater of the pairs file")
+        versions = {"seed": str(seed)} | {n: version(n) for n in ("sics-judge", "numpy", "scipy")}
+        place = {pair.id: index for index, pair in enumerate(rows)}
 
-    with TemporaryDirectory() as scratch:
-        for section in sections if probes and current_ranks().is_main else ():
-            section.prepare_probes(Path(scratch))
-        scored: dict[str, list[Score]] = {name: [] for name in specs}
-        for name, spec in specs.items():
-            judge = spec.load(rubric=loaded_under, **options)
-            for section in sections:
-                scorer = judge_for(judge, section.rated.rubric)
-                results = score_pairs(scorer, section.rated.labelled, cache=cache)
-                scored[name] = sorted([*scored[name], *results], key=lambda row: place[row.id])
-                _keep_scores(out, name, scored[name], cached=cache and bool(judge.identity))
-                section.examine(name, scorer, results, cache)
-                section.add_scores(name, results, scales.get(name), scorer, spec.model)
-            origins[name] = f"{judge.name}, identity {str(judge.identity)[:12]}"
-            del judge, scorer  # before the next one loads
-        dismiss_other_ranks()
-        alignment = _measure(sections, rows, fingerprints, trust_kendall, seed)
-        label = _file_label(pairs)
-        for report in [alignment, *alignment.rubrics.values()]:
-            report.origins = origins
-            report.made_from = {"pairs": label, **report.made_from, **versions}
-        _write_files(out, pairs.name, alignment, sections, scored)
+        with TemporaryDirectory() as scratch:
+            for section in sections if probes and current_ranks().is_main else ():
+                section.prepare_probes(Path(scratch))
+            scored: dict[str, list[Score]] = {name: [] for name in specs}
+            for name, spec in specs.items():
+                judge = spec.load(rubric=loaded_under, **options).known_as(name)
+                if not (out / ALIGNMENT_FILE).exists():  # the file may be from `sics score`
+                    output.check_rows(planned_scores(ids, judge), scores_path(out, name))
+                for section in sections:
+                    scorer = judge_for(judge, section.rated.rubric)
+                    results = score_pairs(scorer, section.rated.labelled, cache=cache)
+                    scored[name] = sorted([*scored[name], *results], key=lambda row: place[row.id])
+                    _keep_scores(out, name, scored[name], cached=cache and bool(judge.identity))
+                    section.examine(name, scorer, results, cache)
+                    section.add_scores(name, results, scales.get(name), scorer, spec.model)
+                origins[name] = f"{judge.name}, identity {str(judge.identity)[:12]}"
+                del judge, scorer  # before the next one loads
+            dismiss_other_ranks()
+            alignment = _measure(sections, rows, fingerprints, trust_kendall, seed)
+            label = _file_label(pairs)
+            for report in [alignment, *alignment.rubrics.values()]:
+                report.origins = origins
+                report.made_from = {"pairs": label, **report.made_from, **versions}
+            _write_files(out, pairs.name, alignment, sections, scored)
     return alignment
 
 
@@ -200,7 +209,7 @@ def _write_files(
     """Replace the earlier report. Each of several rubrics has its own, in a subfolder."""
     places = [folder_name(section.name) if alignment.rubrics else "" for section in sections]
     earlier = earlier_files(out, [out / place for place in places])
-    earlier += [_unfinished_path(out, name) for name in scored]
+    earlier += [_unfinished_path(out, name) for name in scored] + earlier_results(out)
     with ExitStack() as galleries, staged(out, last=ALIGNMENT_FILE, remove=earlier) as folder:
         for section, place in zip(sections, places, strict=True):
             report, rated = alignment.rubrics.get(section.name, alignment), section.rated

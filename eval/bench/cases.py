@@ -3,19 +3,21 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sics.errors import InputError, refuse
-from sics.io.files import check_outputs, write_lines
+from sics.io.files import write_lines
 from sics.io.jsonl import to_lines
+from sics.io.outputs import Claim, claim
 from sics.io.spreadsheets import plain_name
 from sics.reports.tables import Table
 from sics.runtime.logs import warn_once
 from sics.subjects import SubjectSpellings
 
-from .suites.base import Case, Suite, SuiteFiles, is_case_list
+from .suites.base import Case, Suite, SuiteFiles
 
 BILINGUAL = ("prism", "osbench", "omnicontext")
 CROSS = " × "
@@ -131,13 +133,15 @@ def own_fields(case: Case, taken: Collection[str]) -> dict[str, str]:
     return fields
 
 
-def write_cases(path: Path, suite: Suite, cases: Sequence[Case], samples: int) -> None:
-    """Write one line per image to generate. Only an earlier list of cases is overwritten."""
-    check_outputs([path])
+def claim_cases(path: Path, data: Path, overwrite: bool) -> AbstractContextManager[Claim]:
     if path.suffix.lower() != ".jsonl":
         raise InputError(f"--cases writes JSON Lines. Name the file {path.stem}.jsonl.")
-    if path.exists() and not is_case_list(path):
-        raise InputError(f"{path} is not a list of cases. Choose another file for --cases.")
+    mark = '"sample": 0, "subject": '
+    return claim(path, inputs=[data], overwrite=overwrite, mark=mark, flag="--cases")
+
+
+def write_cases(path: Path, suite: Suite, cases: Sequence[Case], samples: int) -> None:
+    """Write one line per image to generate."""
 
     def row(case: Case, sample: int) -> dict[str, Any]:
         references = [str(reference.absolute()) for reference in case.references]

@@ -1,6 +1,7 @@
 """`sics bench`: one command per suite, and the commands that build a suite."""
 
 import math
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -11,7 +12,6 @@ from sics.chat.prompts import MAX_REFERENCES
 from sics.cli import options
 from sics.cli.processes import on_ranks
 from sics.errors import UNSCORED_STATUS, InputError, refuse
-from sics.io.files import check_outputs
 from sics.judges.registry import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT
 from sics.judges.specs import name_files, name_judges, split_name
 from sics.output_folders import name_folders
@@ -20,7 +20,7 @@ from sics.rubric import load_rubric
 from sics.runtime.logs import counted, log
 from sics.scoring.distributed import dismiss_other_ranks
 
-from .cases import count_table, read_cases, write_cases
+from .cases import claim_cases, count_table, read_cases, write_cases
 from .scorers import MetricModels
 from .suites import SUITES, custom
 from .suites.base import PAIRS_FILE, REFERENCES_FOLDER, Suite, SuiteFiles
@@ -88,6 +88,7 @@ def run_suite(
     ] = False,
     batch_size: options.BatchSizeOption = None,
     processes: options.ScoringProcessesOption = None,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     from .grids import Grid
     from .run import SelectedCases, check_data, check_suite, choose_suite, run_benchmark
@@ -101,20 +102,20 @@ def run_suite(
     filters = options.settings(only, "--only")
     if cases or check or not out:
         dismiss_other_ranks()
-        check_outputs([cases] if cases else [])
         tiling = Grid.parse(grid) if grid else None
-        with TemporaryDirectory() as scratch:
+        claimed = claim_cases(cases, data.expanduser(), overwrite) if cases else nullcontext()
+        with claimed as output, TemporaryDirectory() as scratch:
             home = cases.parent if cases else Path(scratch)
             files = SuiteFiles(data.expanduser(), home / REFERENCES_FOLDER, language, rubric)
             selected = SelectedCases(suite, files, filters, by or [])
-            if not cases:
+            if not output:
                 entries, problems = selected.search(folders, samples)
                 entries = [tiling.split(entry, home) for entry in entries] if tiling else entries
                 complete = check_suite(suite, selected.cases, entries)
                 refuse(problems)
                 raise typer.Exit(0 if complete else UNSCORED_STATUS)
-        samples = math.ceil(samples / tiling.cells) if tiling else samples
-        write_cases(cases, suite, selected.cases, samples)
+            samples = math.ceil(samples / tiling.cells) if tiling else samples
+            write_cases(output.path, suite, selected.cases, samples)
         print(count_table(selected.cases, selected.groups).text())
         check_data(selected.cases)
         log.info(f"Wrote {counted(len(selected.cases) * samples, 'image')} to generate: {cases}")
@@ -136,6 +137,7 @@ def run_suite(
         grid=grid,
         allow_copies=allow_copies,
         cache=not no_cache,
+        overwrite=overwrite,
         concurrency=concurrency,
         timeout=timeout,
         max_tokens=max_tokens,
@@ -199,6 +201,7 @@ def compare(
     batch_size: options.BatchSizeOption = None,
     processes: options.ScoringProcessesOption = None,
     grid: GridOption = None,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Rank generators or checkpoints from folders of their images. It needs no manifest."""
     from .compare import compare_outputs, comparison_suite
@@ -218,6 +221,7 @@ def compare(
         grid=grid,
         rubric=rubric,
         cache=not no_cache,
+        overwrite=overwrite,
         concurrency=concurrency,
         timeout=timeout,
         max_tokens=max_tokens,
@@ -253,28 +257,29 @@ def build(
 ) -> None:
     """Make a DSH-style suite from photos, for `sics bench custom`."""
     from .builder.annotate import PhotoAnnotator
-    from .builder.build import Filters, build_suite
-    from .builder.review import REVIEW_FILE
+    from .builder.build import Filters, build_suite, claim_built_suite
 
     out = out.expanduser()
-    if (out / custom.CASES_FILE).exists() and not overwrite:
-        raise InputError(f"{out} already has a suite. Choose another --out, or add --overwrite.")
-    check_outputs([out / REVIEW_FILE])
-    annotator = PhotoAnnotator(judge, model, concurrency, timeout, max_tokens, max_pixels)
-    filters = Filters(min_side, min_quality, min_share)
-    cases = out / custom.CASES_FILE
-    unanswered = build_suite(photos.expanduser(), annotator, filters, cases, not no_cache)
-    review(out)
+    cases, filters = out / custom.CASES_FILE, Filters(min_side, min_quality, min_share)
+    with claim_built_suite(cases, overwrite) as output:
+        annotator = PhotoAnnotator(judge, model, concurrency, timeout, max_tokens, max_pixels)
+        unanswered = build_suite(photos.expanduser(), annotator, filters, output, not no_cache)
+    review(out, overwrite)
     if unanswered:
         raise typer.Exit(UNSCORED_STATUS)
 
 
 @bench.command()
-def review(data: Annotated[Path, typer.Argument(help="A custom suite's folder.")]) -> None:
+def review(
+    data: Annotated[Path, typer.Argument(help="A custom suite's folder.")],
+    overwrite: options.OverwriteOption = False,
+) -> None:
     """Check a suite's tiers against its images, and write a page for reviewing it."""
     from .builder.review import write_review
 
     folder = (data := data.expanduser()).parent if data.is_file() else data
-    table, page = write_review(read_cases(custom.SUITE, SuiteFiles(data, folder)), folder)
+    table, page = write_review(
+        read_cases(custom.SUITE, SuiteFiles(data, folder)), folder, overwrite
+    )
     print(table.text())
     log.info(f"Read {page}, and correct the cases. Then run: sics bench custom --data {data}")

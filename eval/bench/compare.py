@@ -8,11 +8,9 @@ from typing import Any
 
 from sics.chat.prompts import MAX_REFERENCES
 from sics.errors import InputError
-from sics.io.files import write_text
 from sics.io.spreadsheets import plain_name
 from sics.judges.specs import JudgeSpec
 from sics.output_folders import OutputFile, read_outputs, read_references
-from sics.reports.tables import Table
 from sics.rubric import Rubric, load_rubric
 from sics.runtime.logs import counted, log, printable
 
@@ -21,12 +19,11 @@ from .cases import group_cases
 from .grids import Grid
 from .leaderboard import Leaderboard
 from .outputs import ModelOutputs, Output, unreadable_references
-from .run import BenchmarkRun
+from .run import LEFT_OUT_FILE, BenchmarkRun, claim_leaderboard
 from .scorers import MetricModels
 from .suites import dsh
 from .suites.base import Case, Suite
 
-LEFT_OUT_FILE = "left-out.csv"
 _MIN_SHARED_NAMES = 0.5
 _NUMBERED_PHOTO = re.compile(r"(img|image|photo|dscn?|pxl|ref|reference)?[\d_]+")
 
@@ -42,6 +39,7 @@ def compare_outputs(
     rubric: str | Path | None = None,
     grid: str | None = None,
     cache: bool = True,
+    overwrite: bool = False,
     **options: Any,
 ) -> Leaderboard:
     """Rank generators or checkpoints by how well they keep their subjects.
@@ -57,6 +55,7 @@ def compare_outputs(
         rubric: A rubric's name or file. It must compare images, and read no prompt.
         grid: The rows and columns of each file, such as `2x2`, if the outputs are grids.
         cache: Whether to read and store cached verdicts.
+        overwrite: Start again, even if work in `out` is lost.
         **options: Passed to `load_judge`, such as `device`.
 
     Returns:
@@ -75,7 +74,7 @@ def compare_outputs(
     folders = {name: Path(folder).expanduser() for name, folder in outputs.items()}
     photos = _read_photos(references, list(folders.values()))
     models, left_out = _find_models(folders, photos, pattern, skip=[references, out])
-    specs = as_specs(judges)
+    specs = as_specs(judges, options.get("api_key"))
     limit = max_references or _reference_limit(specs, options.get("api_key"))
     cases, entries, notes = _as_cases(models, photos, loaded, limit)
     if not max_references and limit < min(MAX_REFERENCES, max(map(len, photos.values()))):
@@ -93,15 +92,13 @@ def compare_outputs(
         )
     if len(entries) == 1:
         notes.append("The images count as one model. If their names tell several, add --pattern.")
-    entries = [tiling.split(entry, out) for entry in entries] if tiling else entries
-    suite = comparison_suite(loaded)
-    run = BenchmarkRun(suite, cases, group_cases(suite, cases), entries, out, notes=notes)
-    board = run.run(specs, MetricModels(), cache, **options)
-    if left_out:
-        write_text(out / LEFT_OUT_FILE, Table(["file", "kind", "reason"], left_out).csv())
-    else:
-        (out / LEFT_OUT_FILE).unlink(missing_ok=True)
-    return board
+    with claim_leaderboard(out, overwrite) as output:
+        entries = [tiling.split(entry, out) for entry in entries] if tiling else entries
+        suite = comparison_suite(loaded)
+        run = BenchmarkRun(
+            suite, cases, group_cases(suite, cases), entries, output, notes=notes, left_out=left_out
+        )
+        return run.run(specs, MetricModels(), cache, **options)
 
 
 def comparison_suite(rubric: Rubric) -> Suite:

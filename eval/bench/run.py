@@ -1,19 +1,20 @@
 """Builds a leaderboard from a suite and folders of generated images."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from sics.errors import InputError, refuse
 from sics.io.files import check_outputs, staged, write_text
+from sics.io.outputs import NOT_OURS, Claim, has_mark, protect_results, read_json_rows
 from sics.io.spreadsheets import plain_name
 from sics.judge_folder import TrainedOn
 from sics.judges.registry import DEFAULT_JUDGE, is_endpoint, trained_on
 from sics.judges.specs import JudgeSpec, is_named_by_host
 from sics.references import files_of
-from sics.reports.html import REPORT_FILE
-from sics.reports.tables import TABLES_FOLDER, Table
+from sics.reports.tables import Table
 from sics.rubric import Rubric
 from sics.runtime.logs import counted, log
 from sics.scoring.distributed import dismiss_other_ranks
@@ -21,11 +22,12 @@ from sics.scoring.run import scores_path
 
 from ..gallery import GALLERY_FILE, with_gallery
 from ..judge_arguments import UNRECORDED_VALIDATION, JudgeArgument, as_specs
+from ..report_files import claim_report, earlier_results
 from . import notes
 from .aggregation import PerImageMetrics, per_image_metrics
 from .cases import BILINGUAL, Groups, choose_cases, count_subjects, group_cases, read_cases
 from .gallery import DISAGREEMENT, gallery_items
-from .grids import Grid
+from .grids import TILES_FOLDER, Grid
 from .leaderboard import Leaderboard, measure
 from .outputs import ModelOutputs, find_models, inspect, released_entries, unreadable_references
 from .report import (
@@ -48,7 +50,10 @@ from .suites.base import (
     SuiteFiles,
 )
 from .training_overlap import find_training_overlaps, read_fingerprints, seen_outputs
-from .training_pairs import may_replace_pairs, write_training_pairs
+from .training_pairs import owns_pairs, planned_pairs, write_training_pairs
+
+LEFT_OUT_FILE = "left-out.csv"
+_LEFT_OUT_MARK = '"file","kind","reason"'
 
 
 def run_benchmark(
@@ -69,6 +74,7 @@ def run_benchmark(
     grid: str | None = None,
     allow_copies: bool = False,
     cache: bool = True,
+    overwrite: bool = False,
     **options: Any,
 ) -> Leaderboard:
     """Score each generator's images on a suite, and write a leaderboard.
@@ -96,6 +102,7 @@ def run_benchmark(
         allow_copies: Rank a copy of a reference by its score, as for image editing. By default,
             it gets the lowest score for its subject.
         cache: Whether to read and store cached verdicts.
+        overwrite: Start again, even if work in `out` is lost.
         **options: Passed to `load_judge`, such as `device`.
 
     Returns:
@@ -108,19 +115,31 @@ def run_benchmark(
     out, rubric = Path(out), str(rubric) if rubric else None
     definition = choose_suite(suite, rubric, language)
     tiling = Grid.parse(grid) if grid else None
-    check_outputs([out / LEADERBOARD_FILE])  # before a suite unpacks its references there
-    files = SuiteFiles(Path(data).expanduser(), out / REFERENCES_FOLDER, language, rubric)
-    selected = SelectedCases(definition, files, only, by)
-    cases, groups = selected.cases, selected.groups
-    if entries := selected.outputs(outputs, samples):
-        entries = [tiling.split(entry, out) for entry in entries] if tiling else entries
-        run = BenchmarkRun(definition, cases, groups, entries, out, list(map(plain_name, metrics)))
-        run.trained, run.allow_copies = read_fingerprints(trained, judges), allow_copies
-        return run.run(as_specs(judges), metric_models or MetricModels(), cache, **options)
-    if not definition.released or judges:
-        raise InputError("give --outputs NAME=DIR, a folder of each model's images.")
-    entries = released_entries(definition.released(files), cases, definition)
-    return BenchmarkRun(definition, cases, groups, entries, out).aggregate()
+    with claim_leaderboard(out, overwrite) as output:
+        files = SuiteFiles(Path(data).expanduser(), out / REFERENCES_FOLDER, language, rubric)
+        selected = SelectedCases(definition, files, only, by)
+        cases, groups = selected.cases, selected.groups
+        if entries := selected.outputs(outputs, samples):
+            entries = [tiling.split(entry, out) for entry in entries] if tiling else entries
+            run = BenchmarkRun(
+                definition, cases, groups, entries, output, list(map(plain_name, metrics))
+            )
+            run.trained, run.allow_copies = read_fingerprints(trained, judges), allow_copies
+            return run.run(
+                as_specs(judges, options.get("api_key")),
+                metric_models or MetricModels(),
+                cache,
+                **options,
+            )
+        if not definition.released or judges:
+            raise InputError("give --outputs NAME=DIR, a folder of each model's images.")
+        entries = released_entries(definition.released(files), cases, definition)
+        return BenchmarkRun(definition, cases, groups, entries, output).aggregate()
+
+
+def claim_leaderboard(out: Path, overwrite: bool) -> AbstractContextManager[Claim]:
+    folders = out / REFERENCES_FOLDER, out / TILES_FOLDER
+    return claim_report(out / LEADERBOARD_FILE, table_files(out), folders, overwrite)
 
 
 def choose_suite(name: str, rubric: str | None, language: str) -> Suite:
@@ -181,23 +200,27 @@ class BenchmarkRun:
     cases: Sequence[Case]
     groups: Groups
     entries: Sequence[ModelOutputs]
-    out: Path
+    output: Claim
     metrics: Sequence[str] = ()
     notes: list[str] = field(default_factory=list)
     trained: Mapping[str, TrainedOn] = field(default_factory=dict)
     """The training data of judges that cannot tell it themselves."""
     allow_copies: bool = False
+    left_out: Sequence[tuple[str, str, str]] = ()
+    """The path, kind and reason of each file that belongs to no case."""
     _judges: dict[str, str] = field(default_factory=dict, init=False)
     _trained: dict[str, TrainedOn] = field(default_factory=dict, init=False)
     _teachers: list[str] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         self._tasks = choose_tasks(self.suite, self.metrics)
-        if (self.out / "alignment.json").exists():
-            raise InputError(f"{self.out} contains an alignment report. Choose another --out.")
-        files = [LEADERBOARD_FILE, REPORT_FILE, GALLERY_FILE, f"{TABLES_FOLDER}/leaderboard.md"]
+        self.out = self.output.path.parent
         scores = [scores_path(self.out, entry.name) for entry in self.entries]
-        check_outputs([*(self.out / name for name in files), *scores, *table_files(self.out)])
+        check_outputs(scores)
+        for path in set(filter(Path.exists, scores)).difference(image_score_files(self.out)):
+            self.output.protect(NOT_OURS, path)
+        if self.left_out:
+            protect_results([self.out / LEFT_OUT_FILE], _LEFT_OUT_MARK, self.output.overwrite)
 
     def aggregate(self) -> Leaderboard:
         """Build the leaderboard from entries that already have their verdicts."""
@@ -224,6 +247,9 @@ class BenchmarkRun:
         panel = [self._load_scorer(name, judges, rubrics, cache, options) for name in judges]
         answerable = {rubric for scorer in panel for rubric in scorer.of}
         self._drop_tasks({task for rubric, task in rubrics.items() if rubric not in answerable})
+        if owns_pairs(self.out):
+            planned = planned_pairs(self.entries, self.cases, self._teachers, self._tasks)
+            self.output.check_rows(planned, self.out / PAIRS_FILE)
         for entry in self.entries:
             inspect(entry, self.cases, fingerprints=bool(self._trained))
         # All models are scored together, so that each reference is encoded once.
@@ -265,7 +291,7 @@ class BenchmarkRun:
         cache: bool,
         options: Mapping[str, Any],
     ) -> Scorer:
-        judge = (spec := judges[name]).load(**options)
+        judge = (spec := judges[name]).load(**options).known_as(name)
         trained = self.trained.get(name) or trained_on(spec.judge)
         if is_named_by_host(name, spec) and judge.name not in {*judges, *self._judges}:
             name = judge.name
@@ -326,8 +352,10 @@ class BenchmarkRun:
                 *notes.on_strata(entry, per_image[entry.name], self.suite, self.cases),
                 *notes.on_verdicts(entry),
             ]
-        earlier = [*table_files(self.out), *image_score_files(self.out)]
-        if owns_pairs := may_replace_pairs(self.out):
+        earlier = [*table_files(self.out), *image_score_files(self.out), *earlier_results(self.out)]
+        if has_mark(self.out / LEFT_OUT_FILE, _LEFT_OUT_MARK):
+            earlier.append(self.out / LEFT_OUT_FILE)
+        if replaces_pairs := owns_pairs(self.out) or (self.output.overwrite and self._teachers):
             earlier.append(self.out / PAIRS_FILE)
         elif self._teachers:
             board.notes.append(
@@ -342,10 +370,15 @@ class BenchmarkRun:
             write_text(scratch / GALLERY_FILE, gallery)
             for entry in self.entries:
                 write_image_scores(entry, per_image[entry.name], self.cases, scratch)
-            if owns_pairs and self._teachers:
+            if replaces_pairs and self._teachers:
                 board.pairs = write_training_pairs(
                     self.entries, self.cases, self._teachers, self.out, scratch
                 )
+            if replaces_pairs:
+                self.output.check_rows(read_json_rows(scratch / PAIRS_FILE), self.out / PAIRS_FILE)
+            if self.left_out:
+                table = Table(["file", "kind", "reason"], self.left_out)
+                write_text(scratch / LEFT_OUT_FILE, table.csv())
             write_report(board, self.suite, self.cases, galleries, scratch)
         return board
 

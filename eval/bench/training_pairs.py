@@ -8,6 +8,7 @@ from pathlib import Path
 from sics.errors import InputError
 from sics.io.files import file_digest, write_lines
 from sics.io.jsonl import read_json, to_lines
+from sics.io.outputs import JsonRow
 from sics.judges.named_subjects import split_by_subject
 from sics.pairs import pair_row
 from sics.records import Pair, Rating, Verdict
@@ -20,7 +21,7 @@ from .outputs import ModelOutputs
 from .suites.base import LEADERBOARD_FILE, PAIRS_FILE, Case
 
 
-def may_replace_pairs(out: Path) -> bool:
+def owns_pairs(out: Path) -> bool:
     """False if `out` has a pairs file that no leaderboard wrote, or that was edited since."""
     if not (out / PAIRS_FILE).exists():
         return True
@@ -28,6 +29,24 @@ def may_replace_pairs(out: Path) -> bool:
         written = read_json(out / LEADERBOARD_FILE, Leaderboard).pairs
         return bool(written and written.digest == file_digest(out / PAIRS_FILE))
     return False
+
+
+def planned_pairs(
+    entries: Sequence[ModelOutputs],
+    cases: Sequence[Case],
+    teachers: Collection[str],
+    tasks: Collection[str],
+) -> Iterator[JsonRow]:
+    """The ratings that the file would have if every teacher answered every question."""
+    for output in (output for entry in entries for output in entry.outputs if output.path):
+        ratings = [
+            {"rater": teacher, "source": "model", "rubric": ask.of.name}
+            for task, ask in cases[output.case].asks.items()
+            if task in tasks and isinstance(ask.of, Rubric)
+            for _ in split_by_subject(ask.references)
+            for teacher in teachers
+        ]
+        yield {"id": "", "generated": str(Path(str(output.path)).absolute()), "ratings": ratings}
 
 
 def write_training_pairs(

@@ -66,6 +66,7 @@ class ScoringRun:
         if judge.served_as:
             work = work or current_work(is_asking=limit != 0, is_new=not cache)
             work = work and work.model_copy(update={"id": digest(work.id, judge.served_as)})
+            cache = cache and bool(work)
         self.asked = self.unasked = 0
         self._judge, self._requests = judge, jobs
         self._limit, self._thrifty = limit, thrifty

@@ -112,6 +112,13 @@ def test_one_key_is_not_sent_to_several_hosts(monkeypatch):
     assert [Credentials(url, None).key for url in urls] == ["theirs", "ours", "ours"]
 
 
+def test_align_gives_its_key_to_one_host(pairs_file, tmp_path, monkeypatch):
+    monkeypatch.setattr("sics.chat.openai_client.OpenAIClient", None)  # so nothing can connect
+    judges = {name: f"https://{name}.example/v1" for name in "ab"}
+    with pytest.raises(InputError, match="api_key would be sent"):
+        align(pairs_file, tmp_path, judges=judges, api_key="given")
+
+
 def test_an_empty_host_variable_means_no_key(mock, sent, pairs_file, monkeypatch):
     monkeypatch.setenv("SICS_API_KEY", "secret")
     monkeypatch.setenv(f"SICS_API_KEY_127_0_0_1_{mock.server_port}", "")

@@ -194,6 +194,15 @@ def test_answers_are_added_to_a_teachers_file_through_its_link(tmp_path):
     assert sum(r.source == "human" for pair in saved for r in pair.ratings) == 1
 
 
+def test_overwrite_replaces_other_pairs_but_still_resumes_the_same_ones(tmp_path):
+    rows, out = pair_rows(tmp_path), tmp_path / "rated.jsonl"
+    pairs = unrated(write_rows(tmp_path / "pairs.jsonl", rows[:3]))
+    for saved, resumed in [(rows[:2], 2), (rows[2:], 0)]:
+        store = AnswerStore(read_pairs(pairs), write_rows(out, saved), overwrite=True)
+        store.resume()
+        assert len(store.rated) == resumed
+
+
 def test_a_second_round_asks_only_the_people_who_have_not_rated(tmp_path):
     pairs = read_pairs(write_rows(tmp_path / "pairs.jsonl", pair_rows(tmp_path)))
     store = AnswerStore(pairs, tmp_path / "rated.jsonl")

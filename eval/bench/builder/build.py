@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,14 +15,17 @@ from sics.images.duplicates import group_copies, thumbnail
 from sics.images.folders import photos_by_subject
 from sics.images.loading import load_image
 from sics.io.files import check_outputs, staged, write_text
+from sics.io.outputs import Claim, claim, protect_results
 from sics.reports.tables import Table
 from sics.runtime.logs import counted, log
 from sics.scoring.run import ScoringRequest, ScoringRun
 
 from .annotate import PhotoAnnotation, PhotoAnnotator
+from .review import REVIEW_FILE, REVIEW_MARK
 
 LEFT_OUT_FILE = "left-out.csv"
 _IMAGES = "images"
+_OTHER_CASES = "already has a suite with cases that would be lost"
 _MAX_SIDE = 1024
 _MAX_ASPECT_RATIO = 2
 _LeftOut = list[tuple[str, str, str]]
@@ -36,16 +40,30 @@ class Filters:
     min_share: float
 
 
+@contextmanager
+def claim_built_suite(cases: Path, overwrite: bool) -> Iterator[Claim]:
+    out = cases.parent
+    mark = Table(_COLUMNS, []).csv().strip()
+    check_outputs([out / REVIEW_FILE, out / _IMAGES / "image.jpg"])
+    with claim(cases, out / LEFT_OUT_FILE, overwrite=overwrite, mark=mark) as output:
+        protect_results([cases, out / _IMAGES], mark, overwrite)
+        protect_results([out / REVIEW_FILE], REVIEW_MARK, overwrite)
+        yield output
+
+
 def build_suite(
-    photos: Path, describer: PhotoAnnotator, filters: Filters, cases: Path, cache: bool = True
+    photos: Path, describer: PhotoAnnotator, filters: Filters, output: Claim, cache: bool = True
 ) -> int:
     """Write the suite. Returns how many subjects were dropped for lack of a usable reply."""
-    out = cases.parent
+    cases, out = output.path, output.path.parent
     source, target = photos.resolve(), out.resolve()
     if target.is_relative_to(source) or source.is_relative_to(target / _IMAGES):
         raise InputError("the suite's images would be among the photos. Choose another --out.")
-    check_outputs([cases, out / LEFT_OUT_FILE, out / _IMAGES / "image.jpg"])
     subjects = photos_by_subject(photos)
+    # People correct the cases, and generate images for them. So a suite may only gain rows.
+    earlier = set(cases.read_text("utf-8", "replace").splitlines() if cases.exists() else ())
+    if earlier and not (cache and all(p.stem in subjects for p in (out / _IMAGES).glob("*.jpg"))):
+        output.protect(_OTHER_CASES, out)
     waiting = {subject: iter(paths) for subject, paths in subjects.items()}
     accepted: dict[str, PhotoAnnotation] = {}
     left_out: _LeftOut = []
@@ -76,13 +94,16 @@ def build_suite(
             left_out.append((subject, "", f"a copy of {original}"))
             del accepted[subject]
         kept = {subject: accepted[subject] for subject in subjects if subject in accepted}
+        table = _cases_table(kept).csv()
+        if not earlier <= set(table.splitlines()):
+            output.protect(_OTHER_CASES, out)
         with staged(out, last=cases.name) as scratch:
             (scratch / _IMAGES).mkdir()
             for subject in kept:
                 shutil.copy(crops[subject], scratch / _IMAGES)
             causes = Table(["subject", "photo", "cause"], left_out)
             write_text(scratch / LEFT_OUT_FILE, causes.csv())
-            write_text(scratch / cases.name, _cases_table(kept).csv())
+            write_text(scratch / cases.name, table)
     log.info(
         f"Kept {len(accepted)} of {counted(len(subjects), 'subject')}: {cases}. "
         f"{counted(len(left_out), 'photo')} left out: {out / LEFT_OUT_FILE}"

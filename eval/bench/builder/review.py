@@ -10,7 +10,8 @@ from skimage.feature import canny, graycomatrix, graycoprops
 
 from sics.errors import ImageError, InputError
 from sics.images.loading import load_image
-from sics.io.files import check_outputs, write_text
+from sics.io.files import write_text
+from sics.io.outputs import claim
 from sics.reports.html import preview, render
 from sics.reports.tables import Cell, Table
 from sics.statistics import correlate
@@ -20,6 +21,7 @@ from ..suites.base import Case
 
 REVIEW_FILE = "review.html"
 MEASURES = ("Edge density", "GLCM contrast", "JPEG bits per pixel")
+REVIEW_MARK = MEASURES[1]
 _SIDE = 256
 
 
@@ -58,12 +60,14 @@ def tier_table(subjects: Sequence[Sequence[Case]]) -> Table:
     return Table(["Measure", *columns, "Spearman", "Rises"], rows)
 
 
-def write_review(cases: Sequence[Case], folder: Path) -> tuple[Table, Path]:
-    check_outputs([folder / REVIEW_FILE])
+def write_review(cases: Sequence[Case], folder: Path, overwrite: bool) -> tuple[Table, Path]:
     subjects: dict[str, list[Case]] = {}
     for case in cases:
         subjects.setdefault(case.subject, []).append(case)
-    table = tier_table(list(subjects.values()))
-    page = render(__package__, REVIEW_FILE, subjects=subjects, table=table, preview=preview)
-    write_text(folder / REVIEW_FILE, page)
+    with claim(
+        folder / REVIEW_FILE, overwrite=overwrite, mark=REVIEW_MARK, flag="folder"
+    ) as output:
+        table = tier_table(list(subjects.values()))
+        page = render(__package__, REVIEW_FILE, subjects=subjects, table=table, preview=preview)
+        write_text(output.path, page)
     return table, folder / REVIEW_FILE

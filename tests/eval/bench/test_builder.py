@@ -73,7 +73,11 @@ def test_photos_become_a_suite_that_custom_runs(build, mock, tmp_path):
     causes = {row["subject"]: row["cause"] for row in rows_of(suite / "left-out.csv")}
     wanted = {"a": "--min-quality", "d": "a copy of c", "small": "--min-side", "wide": "crop"}
     assert all(wanted[name] in cause for name, cause in causes.items()) and len(causes) == 4
-    assert "--overwrite" in build().stderr
+    built = (suite / "cases.csv").read_text()
+    assert build().returncode == 0
+    (suite / "cases.csv").write_text(corrected := built.replace("a toy, again", "a robot"))
+    assert "--overwrite" in build().stderr and (suite / "cases.csv").read_text() == corrected
+    (suite / "cases.csv").write_text(built)
 
     sics("bench", "custom", f"--data={suite}", f"--cases={tmp_path}/todo.jsonl")
     todo = read_lines(tmp_path / "todo.jsonl")

@@ -60,7 +60,7 @@ def test_spellings_of_a_value_are_one_group_and_a_rerun_leaves_no_stale_scores(m
     write_rows(data / "cases.jsonl", [*rows[:-1], rows[-1] | {"scene": "N1"}])
     for name in "ab":
         flags = [f"--judge={mock.url}", f"--outputs={outputs(tmp_path / name, [[1, 2]] * 4)}"]
-        board = bench("custom", data, tmp_path / "out", *flags)
+        board = bench("custom", data, tmp_path / "out", *flags, "--overwrite")
     assert list(board["breakdowns"]["scene"]) == ["n0", "n1"]
     assert [path.name for path in (tmp_path / "out/scores").iterdir()] == ["b.jsonl"]
 

@@ -107,7 +107,7 @@ def test_a_long_name_hides_no_figure_on_a_phone_and_old_pictures_go(compare, tmp
     two_models(tmp_path)
     compare("refs", "good", "bad")
     (tmp_path / "out/gallery-pictures/mine.jpg").touch()
-    compare("refs", f"{'flux_dev_lora_rank64' * 5}=good")
+    compare("refs", f"{'flux_dev_lora_rank64' * 5}=good", "--overwrite")
     assert len(list((tmp_path / "out/gallery-pictures").iterdir())) == 5 + 16 + 1
     with offline_page(tmp_path / "out/report.html", 360) as page:
         score = page.locator("tbody td").nth(2).bounding_box()

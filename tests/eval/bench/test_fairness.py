@@ -28,7 +28,7 @@ def run(mock, tmp_path):
     def run(*models, subjects=4, status=0):
         flags = [f"--judge={mock.url}", "--outputs", *(tmp_path / name for name in models)]
         data = custom_suite(tmp_path / "data", subjects)
-        return bench("custom", data, tmp_path / "out", *flags, status=status)
+        return bench("custom", data, tmp_path / "out", *flags, "--overwrite", status=status)
 
     return run
 

@@ -99,7 +99,8 @@ def test_each_methods_images_are_judged_with_its_own_prompts(clone, mock, tmp_pa
         return says(json.dumps(dict.fromkeys(DIMENSIONS["dreambooth30"], score)))
 
     def models(outputs):
-        board = bench("lithe", clone, tmp_path / "out", f"--judge={mock.url}", "--outputs", outputs)
+        flags = f"--judge={mock.url}", "--overwrite", "--outputs", outputs
+        board = bench("lithe", clone, tmp_path / "out", *flags)
         return {
             name: (model["n"], round(model["llm_avg"])) for name, model in board["models"].items()
         }

@@ -59,7 +59,7 @@ def test_unos_flat_names_count_subjects_then_prompts(dreambooth, mock, tmp_path)
     flags = [f"--outputs={tmp_path}/m", f"--judge={mock.url}", "--metrics=sics"]
     board = bench("dreambench", dreambooth, tmp_path / "out", *flags)
     assert by(board, "subject", "sics") == approx({"can": 0.2, "dog2": 0.8})
-    only = bench("dreambench", dreambooth, tmp_path / "out", *flags, "--only=subject=dog2")
+    only = bench("dreambench", dreambooth, tmp_path / "dog2", *flags, "--only=subject=dog2")
     assert [only["models"]["m"][name] for name in ("sics", "n", "strays")] == approx([0.8, 4, 0])
     (tmp_path / "m").rename(tmp_path / "dog2")
     said = refusal("dreambench", f"--data={dreambooth}", f"--outputs={tmp_path}/dog2", "--check")
