@@ -20,9 +20,9 @@ from sics.io.jsonl import read_json
 from sics.io.yaml_config import read_config
 from sics.judges.registry import load_judge
 from sics.pairs import read_pairs
-from sics.pipeline.subprocesses import call, serving
 from sics.recipe import load_recipe
 from sics.reports.tables import FORMS, Cell, Table
+from sics.runtime.processes import call, serving
 from sics.scoring.run import score_pairs, scores_path, write_scores
 
 

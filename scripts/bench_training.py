@@ -13,12 +13,12 @@ from tempfile import TemporaryDirectory
 import torch
 
 from sics.data_prep.sft.build import build_dataset
+from sics.doctor.random_model import describe_model, save_random_weights
+from sics.doctor.real_shape import PLAIN_SETTINGS, shape_of
+from sics.doctor.stock import train_stock
+from sics.doctor.training import read_losses
 from sics.io.jsonl import to_lines
 from sics.pairs import pair_row, read_pairs
-from sics.proof.random_model import describe_model, save_random_weights
-from sics.proof.real_shape import PLAIN_SETTINGS, shape_of
-from sics.proof.stock import train_stock
-from sics.proof.training import read_losses
 from sics.recipe import CPU_RECIPE, Recipe, load_recipe, parse_changes
 from sics.train.train import train_judge
 

@@ -16,9 +16,9 @@ from tempfile import TemporaryDirectory
 import trl.trainer.sft_trainer  # noqa: F401  (the simulation comes after the libraries)
 
 import sics
-from sics.proof.random_model import describe_model, save_random_weights
-from sics.proof.real_shape import shape_of
-from sics.proof.training import read_losses
+from sics.doctor.random_model import describe_model, save_random_weights
+from sics.doctor.real_shape import shape_of
+from sics.doctor.training import read_losses
 from tests.gpu import simulated
 
 _RECIPE = "qwen2.5-vl-7b-multi-gpu"

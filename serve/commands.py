@@ -12,12 +12,12 @@ from sics.errors import InputError
 from sics.judges.specs import split_name
 from sics.lite.config import LITE, LiteSpec, judge_files, lite_in
 from sics.runtime.devices import Runtime
+from sics.runtime.origins import clean_origins, server_key
 from sics.runtime.processes import LOOPBACK
 from sics.vlm.model_spec import ModelSpec, model_in
 
 from . import server
 from .config import DEFAULT_MAX_QUEUE, DEFAULT_PORT, EngineName, Limits, ServeOptions
-from .origins import clean_origins, server_key
 from .vllm_launcher import check_vllm_flags
 
 app = typer.Typer()

@@ -24,6 +24,7 @@ from sics.judges.base import JudgeInput
 from sics.judges.named_subjects import check_names, join_subjects, split_by_subject
 from sics.records import Verdict
 from sics.references import all_cut, uncut
+from sics.runtime.origins import foreign_header
 
 from .admission import Admission
 from .bodies import count_text, read_json, read_score_body
@@ -31,7 +32,6 @@ from .config import GatewayConfig, ServedModel
 from .engine_client import CHAT_PATH, EngineClient, check_adapters
 from .errors import ApiError, error_response
 from .image_inputs import RequestImageLoader, clean_messages, count_pixels
-from .origins import foreign_header
 
 DirectScore = Callable[[JudgeInput, bool, Receive], Awaitable[Verdict]]
 

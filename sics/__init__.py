@@ -12,12 +12,12 @@ from sics.judges.base import Judge, JudgeInput
 from sics.judges.registry import load_judge
 from sics.lite.config import load_lite_config
 from sics.pairs import read_pairs, write_pairs
-from sics.pipeline.subprocesses import serve_judge
 from sics.recipe import load_recipe
 from sics.records import Pair, Rating, Score, Verdict
 from sics.references import Reference
 from sics.reward import Reward
 from sics.rubric import Rubric, load_rubric
+from sics.runtime.processes import serve_judge
 from sics.scoring.run import score_pairs
 
 # The hub client reads this when it is first imported, which none of the imports above does.

@@ -54,7 +54,7 @@ gc.set_threshold(50_000)
 LONGEST_FIRST = (
     "tests/train/test_distributed.py",
     "tests/serve/",
-    "tests/proof/test_full.py",
+    "tests/doctor/test_full.py",
     "tests/pipeline/test_run.py",
     "tests/train/test_resuming.py",
     "tests/train/test_training.py",

@@ -17,7 +17,7 @@ from sics.recipe import Recipe
 from tests.helpers import sics_process
 
 ROOT = Path(__file__).parents[1]
-STAGES = ("data_prep", "train", "serve", "eval")
+STAGES = ("data_prep", "train", "serve", "eval", "pipeline", "doctor")
 
 
 def module_name(path):

@@ -12,12 +12,12 @@ from PIL import Image, ImageOps
 from sics.images.fingerprints import Fingerprints, fingerprint
 from sics.io.files import check_outputs, staged
 from sics.io.outputs import claim
-from sics.rating_tasks import read_pairs_to_rate
 from sics.records import SELECTED_FOR, Pair
 from sics.references import Reference, load_reference
 from sics.rubric import Rubric, load_rubric
 
 from ..formats.label_studio import PAIR_KEY, RUBRIC_KEY, TaskRubric
+from ..rating.tasks import read_pairs_to_rate
 from ..sft.marks import bad_marks
 
 CONFIG_FILE = "config.xml"

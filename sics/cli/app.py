@@ -23,10 +23,11 @@ _COMMAND_MODULES = (
     "sics.data_prep.commands",
     "sics.train.commands",
     "sics.serve.commands",
-    "sics.serve.rating.commands",
+    "sics.data_prep.rating.commands",
     "sics.cli.score",
     "sics.eval.alignment.commands",
     "sics.eval.bench.commands",
+    "sics.doctor.commands",
     "sics.cli.machine",
 )
 

@@ -1,16 +1,12 @@
-"""`sics doctor`, `sics fetch` and `sics cache`."""
+"""`sics fetch` and `sics cache`."""
 
 import shutil
-from contextlib import closing, nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
-from textwrap import indent
 from typing import Annotated
 
 import typer
 
-from sics.cli.doctor import examine
-from sics.cli.options import OverwriteOption
-from sics.errors import InputError, SicsError
 from sics.io.cache_paths import (
     cache_folder,
     features_folder,
@@ -18,18 +14,13 @@ from sics.io.cache_paths import (
     verdicts_file,
     verdicts_folder,
 )
-from sics.io.files import sweep, write_text
+from sics.io.files import sweep
 from sics.io.hub import BASELINES, ModelFiles, fetch_model
-from sics.io.outputs import claim
-from sics.io.yaml_config import find_config
 from sics.judge_folder import ADAPTER_FILE, kind_of, read_judge_info
 from sics.judges.lite import LiteJudge
 from sics.lite.config import SHIPPED, LiteSpec, can_fetch_encoders, judge_files, lite_in
-from sics.proof.report import ProofReport
-from sics.proof.run import plan, prove
 from sics.recipe import load_recipe
-from sics.runtime.extras import installed, require
-from sics.runtime.logs import counted, log
+from sics.runtime.extras import installed
 from sics.vlm.model_spec import resolve_model
 
 _DIGEST = "[0-9a-f]" * 32
@@ -37,61 +28,6 @@ _DIGEST = "[0-9a-f]" * 32
 app = typer.Typer()
 cache = typer.Typer(invoke_without_command=True)
 app.add_typer(cache, name="cache")
-
-
-@app.command()
-def doctor(
-    full: Annotated[
-        bool, typer.Option("--full", help="Also train, score and serve a tiny random model.")
-    ] = False,
-    out: Annotated[
-        Path | None, typer.Option(help="With --full: write each step's result to this JSON file.")
-    ] = None,
-    recipe: Annotated[
-        str | None,
-        typer.Option(help="With --full: measure this recipe's memory and speed too."),
-    ] = None,
-    overwrite: OverwriteOption = False,
-) -> None:
-    """List versions, GPUs and any problems that would stop training or serving."""
-    if full:
-        _prove(out and out.expanduser(), recipe, overwrite)
-    elif out or recipe:
-        raise InputError("--out and --recipe go with --full. Add --full.")
-    else:
-        _diagnose()
-
-
-def _diagnose() -> None:
-    diagnoses = list(examine())
-    for diagnosis in diagnoses:
-        print(f"{diagnosis.level:8}{diagnosis.topic:20}{diagnosis.text}")
-        if diagnosis.remedy:
-            print(f"{'':28}{diagnosis.remedy}")
-    if any(diagnosis.level == "problem" for diagnosis in diagnoses):
-        raise typer.Exit(SicsError.status)
-
-
-def _prove(out: Path | None, recipe: str | None, overwrite: bool) -> None:
-    inputs = [find_config(recipe, "recipe", "recipes")] if recipe else []
-    with (
-        claim(out, inputs=inputs, overwrite=overwrite, mark='"steps"')
-        if out
-        else nullcontext() as output
-    ):
-        steps, report = plan(load_recipe(recipe) if recipe else None), ProofReport(steps=[])
-        require("train")
-        log.info(f"Running {len(steps)} steps with random models. This takes a few minutes.")
-        with closing(prove(steps)) as outcomes:
-            for outcome in outcomes:
-                report.steps.append(outcome)
-                print(outcome, flush=True)
-                if outcome.log:
-                    log.info(indent("\n".join(outcome.log), "    "))
-        if output:
-            write_text(output.path, report.model_dump_json(indent=2) + "\n")
-    if failed := [step.name for step in report.steps if step.status == "failed"]:
-        raise SicsError(f"{counted(len(failed), 'step')} failed: {', '.join(failed)}.")
 
 
 @app.command()

@@ -2,7 +2,7 @@ import os
 import re
 import sys
 
-from sics.cli import doctor
+from sics.doctor import diagnosis as doctor
 from sics.io.files import write_text
 from tests.endpoint import in_turn, says
 from tests.helpers import sics

@@ -6,8 +6,8 @@ import shlex
 import pytest
 
 from sics import InputError
+from sics.runtime.origins import clean_origins
 from sics.serve.config import Limits, ServeOptions
-from sics.serve.origins import clean_origins
 from tests.helpers import sics
 from tests.serve.calls import KEY, PAIRS, pair_body
 from tests.serve.gateways import Exchange, gateway

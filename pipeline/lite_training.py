@@ -3,11 +3,12 @@
 from sics.errors import InputError
 from sics.judge_folder import JUDGE_FILE, checkpoints_of, kind_of
 from sics.lite.config import HEAD_FILE, LITE, load_lite_config
-from sics.pipeline.examples import ExampleStage
-from sics.pipeline.options import RunOptions
-from sics.pipeline.state import RunState, Stage
-from sics.pipeline.subprocesses import call
 from sics.runtime.logs import log
+from sics.runtime.processes import call
+
+from .examples import ExampleStage
+from .options import RunOptions
+from .state import RunState, Stage
 
 
 class LiteTrainingStage:

@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 
 from sics.cli import options
-from sics.pipeline.examples import DEFAULT_TEST_SHARE
-from sics.pipeline.options import RunOptions
-from sics.pipeline.run import run_pipeline
 from sics.recipe import parse_changes
+
+from .examples import DEFAULT_TEST_SHARE
+from .options import RunOptions
+from .run import run_pipeline
 
 app = typer.Typer()
 

@@ -13,18 +13,18 @@ from sics.cli.options import OverwriteOption, RubricOption
 from sics.errors import InputError, attempt
 from sics.io.outputs import claim
 from sics.pairs import pair_files
-from sics.rating_tasks import read_pairs_to_rate
 from sics.records import Pair
 from sics.references import load_reference
 from sics.rubric import load_rubric
 from sics.runtime.logs import counted, log, tracked
+from sics.runtime.origins import clean_origins, server_key
 from sics.runtime.processes import LOOPBACK
 from sics.runtime.threads import prefetch_map
 
-from ..origins import clean_origins, server_key
 from .desk import RatingDesk
 from .questions import plan_questions
 from .store import AnswerStore
+from .tasks import read_pairs_to_rate
 from .web import RatingServer, RatingSite
 
 app = typer.Typer()

@@ -21,15 +21,16 @@ from sics.judge_folder import (
     checkpoints_of,
     read_judge_info,
 )
-from sics.pipeline.default_recipe import default_recipe
-from sics.pipeline.examples import ExampleStage
-from sics.pipeline.options import RunOptions
-from sics.pipeline.state import RunState, Stage, TrainingRecord
-from sics.pipeline.subprocesses import call
 from sics.recipe import CPU_RECIPE, GPU_RECIPE, complete_settings, load_recipe
 from sics.runtime.devices import has_gpu
 from sics.runtime.gpus import list_gpus
 from sics.runtime.logs import log
+from sics.runtime.processes import call
+
+from .default_recipe import default_recipe
+from .examples import ExampleStage
+from .options import RunOptions
+from .state import RunState, Stage, TrainingRecord
 
 # On the toy sample, this model learns in one epoch only if it writes the explanation first.
 _SAMPLE_SETTINGS = {

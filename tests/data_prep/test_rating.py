@@ -12,13 +12,13 @@ from PIL import PngImagePlugin
 from playwright.sync_api import expect
 
 from sics import load_rubric, read_pairs
+from sics.data_prep.rating.desk import RaterRequest, RatingDesk
+from sics.data_prep.rating.questions import plan_questions
+from sics.data_prep.rating.store import AnswerStore
 from sics.images.loading import load_image
 from sics.judge_folder import kind_of
 from sics.preferences import choices_in
 from sics.runtime.processes import free_port
-from sics.serve.rating.desk import RaterRequest, RatingDesk
-from sics.serve.rating.questions import plan_questions
-from sics.serve.rating.store import AnswerStore
 from tests.helpers import (
     SICS,
     blends,

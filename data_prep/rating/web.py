@@ -16,8 +16,8 @@ from pydantic import ValidationError
 from sics.errors import ImageError, PairError, describe
 from sics.references import load_reference
 from sics.runtime.logs import log
+from sics.runtime.origins import foreign_header
 
-from ..origins import foreign_header
 from .desk import RaterRequest, RatingDesk
 
 _MAX_BODY_BYTES = 2**16

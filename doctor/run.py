@@ -10,10 +10,11 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from sics.io.cache_paths import cache_folder
-from sics.proof import real_shape, scoring, training
-from sics.proof.report import Figures, ProofStep, Status, StepFailed, StepSkipped, expect
-from sics.proof.workspace import Workspace
 from sics.recipe import Recipe
+
+from . import real_shape, scoring, training
+from .report import Figures, ProofStep, Status, StepFailed, StepSkipped, expect
+from .workspace import Workspace
 
 
 class PlannedStep(NamedTuple):

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from sics.io.hub import fetch_model
 from sics.io.yaml_config import shipped_configs
-from sics.proof.report import Figures, StepFailed, StepSkipped
-from sics.proof.workspace import Workspace
 from sics.recipe import AUTO, Recipe
+
+from .report import Figures, StepFailed, StepSkipped
+from .workspace import Workspace
 
 _STEPS = 6
 # Stock SFT has none of these, and some need the weights of other models.

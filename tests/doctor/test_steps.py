@@ -5,9 +5,9 @@ import pytest
 import torch
 from transformers import AutoModelForImageTextToText
 
-from sics.proof import random_model, real_shape, run, training, workspace
-from sics.proof.run import PlannedStep, plan, prove
-from sics.proof.stock import train_stock
+from sics.doctor import random_model, real_shape, run, training, workspace
+from sics.doctor.run import PlannedStep, plan, prove
+from sics.doctor.stock import train_stock
 from sics.recipe import load_recipe
 from sics.runtime.tracebacks import last_error
 from tests.helpers import TINY, losses, sics, write_rows

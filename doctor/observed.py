@@ -6,10 +6,11 @@ from typing import Any
 import torch
 
 import sics
-from sics.proof.stock import StockJudge
 from sics.recipe import Recipe
 from sics.records import Pair
 from sics.runtime.devices import Runtime
+
+from .stock import StockJudge
 
 
 def train(recipe: Recipe) -> dict[str, list[str]]:

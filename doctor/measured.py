@@ -11,12 +11,13 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import sics
 from sics.errors import SicsError
-from sics.proof.report import Figures
-from sics.proof.stock import StockJudge, train_stock
 from sics.recipe import Recipe
 from sics.records import Pair
 from sics.runtime.devices import Runtime, has_gpu
 from sics.runtime.gpus import GIB
+
+from .report import Figures
+from .stock import StockJudge, train_stock
 
 _PAIRS_PER_REFERENCE = 12  # as in DSH-Bench
 # Random weights never end a reply. A trained judge's has about this many tokens.

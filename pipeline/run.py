@@ -12,19 +12,20 @@ from sics.judges.base import Judge
 from sics.judges.registry import check_judge, load_judge
 from sics.lite.config import HEAD_FILE, LITE, can_fetch_encoders, judge_files
 from sics.pairs import read_pairs
-from sics.pipeline.examples import ExampleStage
-from sics.pipeline.lite_training import LiteTrainingStage
-from sics.pipeline.options import RunOptions
-from sics.pipeline.state import STATE_FILE, RunState, Stage
-from sics.pipeline.subprocesses import call, serving
-from sics.pipeline.training import TrainingStage
 from sics.records import Pair, Score
 from sics.rubric import DEFAULT_RUBRIC, Rubric, load_rubric
 from sics.runtime.extras import require
 from sics.runtime.logs import log
+from sics.runtime.processes import call, serving
 from sics.scoring.disagreements import explain_worst
 from sics.scoring.run import score_pairs, scores_path, write_scores
 from sics.vlm.model_spec import resolve_model
+
+from .examples import ExampleStage
+from .lite_training import LiteTrainingStage
+from .options import RunOptions
+from .state import STATE_FILE, RunState, Stage
+from .training import TrainingStage
 
 _PAGES = ("alignment.json", "report.html", "gallery.html")
 _OUTPUTS = ("sample", "data", "judge", "scores", "tables", *_PAGES)

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from sics.judge_folder import checkpoints_of, read_judge_info
-from sics.proof.report import Figures, StepSkipped, expect
-from sics.proof.workspace import Workspace
 from sics.recipe import GPU_RECIPE, load_recipe
 from sics.runtime.devices import flash_attention_problem
 from sics.runtime.extras import installed
+
+from .report import Figures, StepSkipped, expect
+from .workspace import Workspace
 
 REFERENCE = "training"
 

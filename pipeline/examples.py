@@ -9,11 +9,12 @@ from sics.errors import InputError
 from sics.io.files import digest, file_digest
 from sics.io.yaml_config import shipped_configs
 from sics.pairs import pair_files, read_pairs
-from sics.pipeline.options import RunOptions
-from sics.pipeline.state import RunState, Stage
-from sics.pipeline.subprocesses import call
 from sics.rubric import Rubric, load_rubric
 from sics.runtime.logs import log
+from sics.runtime.processes import call
+
+from .options import RunOptions
+from .state import RunState, Stage
 
 DEFAULT_TEST_SHARE = 0.2
 _SAMPLE_VALIDATION_SHARE = 0.05

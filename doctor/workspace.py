@@ -14,12 +14,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sics.pipeline.subprocesses import child_process
-from sics.proof.report import StepFailed
 from sics.runtime.gpus import Gpu, list_gpus
 from sics.runtime.kernels import NO_HUB_KERNELS
-from sics.runtime.processes import LOOPBACK
+from sics.runtime.processes import LOOPBACK, child_process
 from sics.runtime.tracebacks import last_error
+
+from .report import StepFailed
 
 Process = subprocess.Popen[bytes]
 

@@ -7,12 +7,13 @@ from importlib.metadata import distributions, version
 from sics.errors import SicsError
 from sics.judges.registry import load_judge
 from sics.pairs import read_pairs
-from sics.proof.report import Figures, StepFailed, StepSkipped, expect
-from sics.proof.training import REFERENCE
-from sics.proof.workspace import Workspace
 from sics.records import Pair
 from sics.runtime.extras import installed
 from sics.runtime.processes import LOOPBACK, free_port, health
+
+from .report import Figures, StepFailed, StepSkipped, expect
+from .training import REFERENCE
+from .workspace import Workspace
 
 # The most that a score may differ, on the scale of 0 to 5.
 _TOLERANCE = {"fp32": 0.005, "bf16": 0.05}

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from sics.pipeline.options import RunOptions
 from sics.recipe import CPU_RECIPE
 from sics.runtime.devices import refuse_unusable_gpu
 from sics.runtime.gpus import Gpu
 from sics.runtime.logs import counted, log
+
+from .options import RunOptions
 
 MULTI_GPU_RECIPE = "qwen2.5-vl-7b-multi-gpu"
 ONE_GPU_RECIPE = "qwen2.5-vl-7b-1gpu"
