@@ -75,6 +75,7 @@ def _uses_gpus(config):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: uses this machine's GPUs. Run these with -m gpu.")
+    config.addinivalue_line("markers", "slow: trains a model, or starts a server or a browser.")
     # CUDA reads this at its first use. The other tests expect the precision of a CPU.
     if not _uses_gpus(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
