@@ -10,8 +10,8 @@ from sics.cli import options
 from sics.recipe import parse_changes
 
 from .examples import DEFAULT_TEST_SHARE
-from .options import RunOptions
 from .run import run_pipeline
+from .state import RunOptions
 
 app = typer.Typer()
 

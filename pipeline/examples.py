@@ -6,15 +6,15 @@ from pathlib import Path
 
 from sics.dataset import DATASET_FILE, TEST_FILE, TRAIN_FILE, VALIDATION_FILE, read_dataset_info
 from sics.errors import InputError
-from sics.io.files import digest, file_digest
+from sics.io.files import digest, file_digest, scratch_in
+from sics.io.outputs import protect
 from sics.io.yaml_config import shipped_configs
 from sics.pairs import pair_files, read_pairs
 from sics.rubric import Rubric, load_rubric
 from sics.runtime.logs import log
 from sics.runtime.processes import call
 
-from .options import RunOptions
-from .state import RunState, Stage
+from .state import STATE_FILE, RunOptions, RunState, Stage
 
 DEFAULT_TEST_SHARE = 0.2
 _SAMPLE_VALIDATION_SHARE = 0.05
@@ -33,8 +33,24 @@ class ExampleStage:
         if self.is_built():
             log.info(f"{self._options.data} is already built.")
         else:
-            call("data", "build", f"--out={self._options.data}", *self._flags, "--", self._pairs)
+            if self._options.has_judge and not self._options.overwrite:
+                self._protect_judge()
+            self._build(self._options.data)
             self._state.record(self._stage())
+
+    def _build(self, folder: Path) -> None:
+        flags = *self._flags, *self._options.overwrite_flag
+        call("data", "build", f"--out={folder}", *flags, "--", self._pairs)
+
+    def _protect_judge(self) -> None:
+        """A trial build shows whether the judge's examples change, or only the test pairs."""
+        data = self._options.data
+        if (data / TRAIN_FILE).exists():
+            with scratch_in(self._options.out, STATE_FILE) as trial:
+                self._build(trial)
+                names = TRAIN_FILE, VALIDATION_FILE
+                if any(file_digest(trial / name) != file_digest(data / name) for name in names):
+                    protect(self._options.judge, "was trained on other examples", overwrite=False)
 
     @property
     def inputs(self) -> str:
@@ -47,18 +63,6 @@ class ExampleStage:
     def is_built(self) -> bool:
         return self._state.is_done(self._stage())
 
-    def were_edited(self) -> bool:
-        """Whether the files themselves show that the user has changed an input since the build."""
-        options = self._options
-        if not (built := options.data / DATASET_FILE).exists() or self.is_built():
-            return False
-        info = read_dataset_info(options.data)
-        before = info.seed, info.rubric.name, self.were_drawn()
-        if before != (options.split_seed, load_rubric(options.rubric).name, not options.pairs):
-            return True
-        files = [*(self._digests if options.pairs else ()), *filter(None, [self._rubric_file])]
-        return any(f.stat().st_mtime > built.stat().st_mtime for f in files if f.exists())
-
     def were_drawn(self) -> bool:
         """Whether the last build was of the toy sample."""
         images = _image_paths(self._options.data / TEST_FILE)
@@ -68,7 +72,7 @@ class ExampleStage:
         stage = Stage("sample", None, [self._pairs])
         if not (self._state.is_done(stage) and all(map(Path.exists, _image_paths(self._pairs)))):
             log.info("No pairs were given, so the run draws a toy sample.")
-            call("data", "sample", f"--out={self._options.sample}")
+            call("data", "sample", f"--out={self._options.sample}", *self._options.overwrite_flag)
             self._state.record(stage)
             vars(self).pop("_digests", None)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from sics.dataset import TEST_FILE, read_dataset_info
 from sics.errors import InputError
 from sics.io.files import check_outputs, file_digest
+from sics.io.outputs import claim, protect_results
 from sics.judge_folder import ADAPTER_FILE, JUDGE_FILE, kind_of, read_judge_info
 from sics.judges.base import Judge
 from sics.judges.registry import check_judge, load_judge
@@ -22,10 +23,8 @@ from sics.scoring.run import score_pairs, scores_path, write_scores
 from sics.vlm.model_spec import resolve_model
 
 from .examples import ExampleStage
-from .lite_training import LiteTrainingStage
-from .options import RunOptions
-from .state import STATE_FILE, RunState, Stage
-from .training import TrainingStage
+from .state import STATE_FILE, RunOptions, RunState, Stage
+from .training import LiteTrainingStage, TrainingStage
 
 _PAGES = ("alignment.json", "report.html", "gallery.html")
 _OUTPUTS = ("sample", "data", "judge", "scores", "tables", *_PAGES)
@@ -36,8 +35,15 @@ BASELINE = "dinov2"
 
 def run_pipeline(options: RunOptions) -> int:
     """Build, train, serve, score and report. Returns the report's exit status."""
-    out, data, judge = options.out, options.data, options.judge
     _check_options(options)
+    with claim(options.out / STATE_FILE, overwrite=options.overwrite):
+        outputs = [options.out / name for name in (STATE_FILE, *_OUTPUTS)]
+        protect_results(outputs, '"stages"', options.overwrite)
+        return _run_stages(options)
+
+
+def _run_stages(options: RunOptions) -> int:
+    out, data, judge = options.out, options.data, options.judge
     state = RunState(out)
     examples = ExampleStage(options, state)
     # A run that started with lite continues with it.
@@ -63,10 +69,16 @@ def run_pipeline(options: RunOptions) -> int:
 
     log.info("[4/4] Writing the report")
     flags = [f"--out={out}", *(f"--scores={name}={file}" for name, file in files.items())]
-    flags.append(f"--trained=tuned={judge}")
-    if with_lite:
-        flags.append(f"--trained={LITE}={LITE}")
+    trained = {"tuned": judge, "untuned": _untuned_origin(judge), BASELINE: "none", LITE: LITE}
+    flags += [f"--trained={name}={trained[name]}" for name in files]
+    flags.append("--overwrite")  # the pages are this run's own
     return call("align", *flags, *options.rubric_flag, "--", data / TEST_FILE, results=True)
+
+
+def _untuned_origin(judge: Path) -> Path | str:
+    """The base model has seen rated pairs only if it is a merged judge."""
+    base = None if kind_of(judge) == LITE else resolve_model(str(judge.absolute())).base.folder
+    return base if base and kind_of(base) else "none"
 
 
 def _check_options(options: RunOptions) -> None:
@@ -80,13 +92,6 @@ def _check_options(options: RunOptions) -> None:
     scores = [scores_path(out, name) for name in ("tuned", "untuned", BASELINE, LITE)]
     report = [out / name for name in _REPORT_FILES]
     check_outputs([out / STATE_FILE, options.judge / JUDGE_FILE, *scores, *report])
-    if not (options.overwrite or (out / STATE_FILE).exists()):
-        for name in _OUTPUTS:
-            if (out / name).is_file() or any((out / name).glob("[!.]*")):
-                raise InputError(
-                    f"{out / name} exists, and no run wrote it. "
-                    "Choose another --out, or add --overwrite."
-                )
     require("local" if options.recipe == LITE else "train")
 
 
@@ -114,7 +119,7 @@ def _score_by_rubric(
 
 
 def score_held_out(
-    pairs: Sequence[Pair], judge: Path, out: Path, ledger: RunState, with_lite: bool = False
+    pairs: Sequence[Pair], judge: Path, out: Path, state: RunState, with_lite: bool = False
 ) -> dict[str, Path]:
     """Score the pairs with each judge whose file is outdated. Return all scores files by name."""
     test_set, is_lite = [(pair.id, _contents(pair)) for pair in pairs], kind_of(judge) == LITE
@@ -132,7 +137,7 @@ def score_held_out(
         inputs[LITE] = file_digest(judge_files(LITE).folder / HEAD_FILE)
     files = {name: scores_path(out, name) for name in inputs}
     stages = {n: Stage(f"score {n}", (test_set, inputs[n]), [file]) for n, file in files.items()}
-    pending = [name for name, stage in stages.items() if not ledger.is_done(stage)]
+    pending = [name for name, stage in stages.items() if not state.is_done(stage)]
     if done := [name for name in stages if name not in pending]:
         log.info(f"Already scored: {', '.join(done)}.")
 
@@ -140,7 +145,7 @@ def score_held_out(
         scores = _score_by_rubric(scorer, pairs, learned, explain=name in ("tuned", LITE))
         write_scores(files[name], scores)
         if all(row.score is not None for row in scores):
-            ledger.record(stages[name])
+            state.record(stages[name])
 
     served = {} if is_lite else {"tuned": "tuned", "untuned": "tuned-base"}
     if through_server := [name for name in pending if name in served]:

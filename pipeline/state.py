@@ -1,7 +1,7 @@
-"""`run.json`: what the run trains with, and a digest of each finished stage."""
+"""A run's arguments, and `run.json`: what it trains with, and a digest of each finished stage."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,56 @@ from pydantic import BaseModel
 
 from sics.io.files import digest, file_digest, write_text
 from sics.io.jsonl import read_json
-from sics.judge_folder import Versioned, check_version
+from sics.judge_folder import JUDGE_FILE, Versioned, check_version, checkpoints_of
 
 STATE_FILE = "run.json"
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    out: Path
+    pairs: Path | None = None
+    test: Path | None = None
+    test_share: float | None = None
+    split_seed: int = 0
+    rubric: str | None = None
+    recipe: str | None = None
+    settings: Mapping[str, str | None] = field(default_factory=dict)
+    overwrite: bool = False
+    processes: int = 1
+    deepspeed: str | None = None
+    dry_run: bool = False
+
+    @property
+    def data(self) -> Path:
+        return self.out / "data"
+
+    @property
+    def judge(self) -> Path:
+        return self.out / "judge"
+
+    @property
+    def sample(self) -> Path:
+        return self.out / "sample"
+
+    @property
+    def has_judge(self) -> bool:
+        return (self.judge / JUDGE_FILE).exists() or bool(checkpoints_of(self.judge))
+
+    @property
+    def overwrite_flag(self) -> list[str]:
+        return ["--overwrite"] if self.overwrite else []
+
+    @property
+    def train_flags(self) -> list[str]:
+        flags = [*self.overwrite_flag, f"--processes={self.processes}"]
+        if self.deepspeed:
+            flags.append(f"--deepspeed={self.deepspeed}")
+        return [*flags, "--dry-run"] if self.dry_run else flags
+
+    @property
+    def rubric_flag(self) -> list[str]:
+        return [f"--rubric={self.rubric}"] if self.rubric else []
 
 
 @dataclass(frozen=True)
@@ -39,8 +86,6 @@ class TrainingRecord(BaseModel):
     """Every setting that affects the judge. `model_revision` is a commit."""
     inputs: str | None = None
     """A digest of the user's pairs, images, rubric and split options."""
-    outdated: str | None = None
-    """The digest of the `judge.json` that was the newest when the user last changed an input."""
 
 
 class _StateFile(Versioned):

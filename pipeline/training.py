@@ -1,11 +1,11 @@
-"""The second stage of `sics run`. It replaces a judge only after the user has changed an input.
+"""The second stage of `sics run`. `sics train` decides whether a judge may be replaced.
 
 While the folder has a judge or a checkpoint, each setting that the user has not changed keeps its
 recorded value, whatever has happened to the hub, the shipped recipes or the machine.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from sics.dataset import DATASET_FILE, TRAIN_FILE, VALIDATION_FILE
@@ -19,19 +19,30 @@ from sics.judge_folder import (
     JUDGE_FILE,
     JudgeInfo,
     checkpoints_of,
+    kind_of,
     read_judge_info,
 )
+from sics.lite.config import HEAD_FILE, LITE, load_lite_config
+from sics.migrations.training_settings import (
+    dropped_offline,
+    first_release_given,
+    first_release_recipe,
+)
 from sics.recipe import CPU_RECIPE, GPU_RECIPE, complete_settings, load_recipe
-from sics.runtime.devices import has_gpu
-from sics.runtime.gpus import list_gpus
-from sics.runtime.logs import log
-from sics.runtime.processes import call
+from sics.runtime.devices import has_gpu, refuse_unusable_gpu
+from sics.runtime.gpus import Gpu, list_gpus
+from sics.runtime.logs import counted, log
+from sics.runtime.processes import StageError, call
 
-from .default_recipe import default_recipe
 from .examples import ExampleStage
-from .options import RunOptions
-from .state import RunState, Stage, TrainingRecord
+from .state import RunOptions, RunState, Stage, TrainingRecord
 
+MULTI_GPU_RECIPE = "qwen2.5-vl-7b-multi-gpu"
+ONE_GPU_RECIPE = "qwen2.5-vl-7b-1gpu"
+QLORA_RECIPE = "qwen2.5-vl-7b-16gb"
+
+# A card reports less than its nominal size: an A100 39.4 GiB, an L4 22.0 and a T4 14.6.
+_40_GB, _24_GB, _16_GB = 38, 21, 14
 # On the toy sample, this model learns in one epoch only if it writes the explanation first.
 _SAMPLE_SETTINGS = {
     "reply_order": "explanation-first",
@@ -41,8 +52,30 @@ _SAMPLE_SETTINGS = {
     "group_size": "1",
     "subject_crop": "false",
 }
-_OFFLINE = {"lite_pairs": 0.0, "subject_crop": False}
 _REVISION = "model_revision"
+
+
+def default_recipe(options: RunOptions, gpus: Sequence[Gpu]) -> str:
+    if not gpus and options.dry_run and (options.processes > 1 or options.deepspeed):
+        log.info(
+            f"This machine has no GPU, so the plan is for {counted(options.processes, 'GPU')} "
+            f"with 40 GB. To plan for CPUs, add --recipe {CPU_RECIPE}."
+        )
+        gpus = [Gpu("A100", _40_GB, bf16=True)] * options.processes
+    if not gpus:
+        refuse_unusable_gpu()
+    used = gpus[: options.processes]
+    memory = min((gpu.memory_gib for gpu in used), default=0)
+    if memory < _16_GB:
+        return CPU_RECIPE
+    if not all(gpu.bf16 for gpu in used):
+        return QLORA_RECIPE
+    if options.processes > 1 and memory >= _40_GB:
+        return MULTI_GPU_RECIPE
+    shards_weights = options.deepspeed == "zero3" and len(used) > 1
+    if memory >= _24_GB or shards_weights or options.deepspeed == "zero3-offload":
+        return ONE_GPU_RECIPE
+    return QLORA_RECIPE
 
 
 class TrainingStage:
@@ -51,32 +84,40 @@ class TrainingStage:
     def __init__(self, options: RunOptions, state: RunState, examples: ExampleStage) -> None:
         self._options, self._state, self._examples = options, state, examples
         newest = [options.judge, *checkpoints_of(options.judge).values()][-1]
-        self._newest_digest, self._newest = file_digest(newest / JUDGE_FILE), _read_info(newest)
+        self._newest = _read_info(newest)
         if state.lacks_record and self._newest:
             self._record_released_run(self._newest)
-        self._earlier = state.training if self._newest_digest else None
+        self._earlier = state.training if options.has_judge else None
         self.recipe = self._choose_recipe()
         self._record = self._ask_for(self.recipe)
         if self._earlier:
             self._keep_to(self._earlier)
 
     def dry_run(self) -> int:
-        self._find_outdated()
         return call("train", *self._arguments(), results=True)
 
     def run(self) -> None:
         record, judge = self._record, self._options.judge
         base = fetch_model(record.settings["model"], record.settings[_REVISION], weights=False)
         record.settings[_REVISION] = base.revision or record.settings[_REVISION]
-        self._find_outdated()
+        record.inputs = self._examples.inputs
+        stage = self._stage(record, base.identity)
         self._state.training = record
-        self._state.save()
-        if self._state.is_done(stage := self._stage(record, base.identity)):
+        if self._state.is_done(stage):
             log.info(f"{judge} is already trained.")
         else:
-            call("train", *self._arguments())
-        record.outdated = None
+            self._train()
         self._state.record(stage)
+
+    def _train(self) -> None:
+        self._state.save()
+        try:
+            call("train", *self._arguments())
+        except StageError as error:
+            if self._earlier and error.status == InputError.status:  # the earlier judge stays
+                self._state.training = self._earlier
+                self._state.save()
+            raise
 
     def _choose_recipe(self) -> str:
         options, earlier = self._options, self._earlier
@@ -119,31 +160,17 @@ class TrainingStage:
         if record.settings["model"] == old["model"] and (unset or _REVISION in unchanged):
             record.settings[_REVISION] = old[_REVISION]
 
-    def _find_outdated(self) -> None:
-        record, earlier = self._record, self._earlier
-        record.inputs = self._examples.inputs
-        changed = earlier and (
-            earlier.inputs != record.inputs
-            or complete_settings(earlier.settings) != record.settings
-        )
-        if changed or (self._options.overwrite and not earlier):
-            record.outdated = self._newest_digest
-        elif earlier:
-            record.outdated = earlier.outdated
-
     def _arguments(self) -> list[str]:
-        options, settings = self._options, self._record.settings
-        is_outdated = bool(self._newest_digest) and self._record.outdated == self._newest_digest
-        if self._newest and not is_outdated:
-            # Training may have started offline, without the lite encoders. It resumes that way.
-            used = self._newest.settings
-            settings = settings | {key: off for key, off in _OFFLINE.items() if not used.get(key)}
+        options, settings, earlier = self._options, self._record.settings, self._earlier
+        if earlier and self._newest and complete_settings(earlier.settings) == settings:
+            settings = settings | (
+                {} if options.overwrite else dropped_offline(self._newest.settings)
+            )
         asked = load_recipe(self.recipe, options.settings).settings()
         changes = {**options.settings, **{k: v for k, v in settings.items() if v != asked[k]}}
-        flags = replace(options, overwrite=options.overwrite or is_outdated).train_flags
         words = [f"{key}={_as_text(value)}" for key, value in changes.items()]
         folders = f"data={options.data}", f"output_dir={options.judge}"
-        return [*flags, "--", self.recipe, *words, *folders]
+        return [*options.train_flags, "--", self.recipe, *words, *folders]
 
     def _stage(self, record: TrainingRecord, base: str | None) -> Stage:
         data, judge = self._options.data, self._options.judge
@@ -157,20 +184,15 @@ class TrainingStage:
     def _record_released_run(self, info: JudgeInfo) -> None:
         """The first release recorded no settings, but its judge and checkpoints have them."""
         options, used = self._options, complete_settings(info.settings)
-        recipes = (n for n in (GPU_RECIPE, CPU_RECIPE) if load_recipe(n).model == used["model"])
-        of_its_model = next(recipes, None)
+        of_its_model = first_release_recipe(used)
         its_default = GPU_RECIPE if options.pairs and has_gpu() else CPU_RECIPE
         record = self._ask_for(options.recipe or of_its_model or its_default)
         if of_its_model and record.settings["model"] != used["model"]:
             record.recipe = of_its_model
-        # The user has changed each given setting that the judge does not have. But training
-        # itself sets lite_pairs to 0 when it is offline.
-        for key in record.given:
-            if key != "lite_pairs" or used[key]:
-                record.given[key] = used[key]
+        record.given = first_release_given(record.given, used)
         record.settings = used | {_REVISION: info.base_revision or used[_REVISION]}
         record.for_sample = self._examples.were_drawn()
-        record.inputs = None if self._examples.were_edited() else self._examples.inputs
+        record.inputs = self._examples.inputs
         self._state.training = record
         if self._examples.is_built() and not checkpoints_of(options.judge):
             built, trained = options.data / DATASET_FILE, options.judge / JUDGE_FILE
@@ -186,3 +208,31 @@ def _read_info(folder: Path) -> JudgeInfo | None:
 
 def _as_text(value: object) -> str:
     return ",".join(value) if isinstance(value, list) else "" if value is None else str(value)
+
+
+class LiteTrainingStage:
+    recipe = LITE
+
+    def __init__(self, options: RunOptions, state: RunState, examples: ExampleStage) -> None:
+        self._options, self._state, self._examples = options, state, examples
+        if options.processes > 1 or options.deepspeed:
+            raise InputError("lite trains in one process. Leave out --processes and --deepspeed.")
+        if kind_of(options.judge) not in (None, LITE) or checkpoints_of(options.judge):
+            raise InputError(f"{options.judge} has a fine-tuned VLM. Choose another --out.")
+        self._config = load_lite_config(options.settings)
+
+    def dry_run(self) -> int:
+        print(f"It would train a lite judge on {self._options.data}, in one process.")
+        return 0
+
+    def run(self) -> None:
+        options, judge = self._options, self._options.judge
+        given = self._config.model_dump(include=set(options.settings)), self._examples.inputs
+        stage = Stage("train lite", given, [judge / JUDGE_FILE, judge / HEAD_FILE])
+        if self._state.is_done(stage):
+            log.info(f"{judge} is already trained.")
+            return
+        words = [f"{key}={value or ''}" for key, value in options.settings.items()]
+        folders = f"data={options.data}", f"output_dir={judge}"
+        call("train", *options.overwrite_flag, "--", LITE, *words, *folders)
+        self._state.record(stage)

@@ -27,7 +27,6 @@ _STOCK_SETTINGS = PLAIN_SETTINGS | {
     "digit_weight": 0,
     "squared_error_weight": 0,
     "group_size": 1,
-    "lora_whitening": 0,
 }
 
 

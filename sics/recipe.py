@@ -10,6 +10,7 @@ from pydantic_core import core_schema
 
 from sics.errors import InputError
 from sics.io.yaml_config import read_config
+from sics.migrations.training_settings import revised_since, without_removed
 from sics.records import Name, Number
 from sics.rubric import DEFAULT_MAX_PIXELS, ReplyOrder
 
@@ -21,13 +22,6 @@ AUTO: Final = "auto"
 # These settings do not affect what a judge learns.
 _IO_SETTINGS = {"data", "output_dir", "save_steps", "report_to"}
 _SPEED_SETTINGS = {"batch_size", "activation_checkpointing", "flash_attention"}
-# The settings whose built-in values have changed, each with a setting that was added at that time.
-_REVISED = {
-    CPU_RECIPE: ("subject_crop", ("epochs", "lite_pairs", "lora_whitening", "subject_crop")),
-    **dict.fromkeys(
-        [GPU_RECIPE, f"{GPU_RECIPE}-ordinal", f"{GPU_RECIPE}-1gpu"], ("init_from", ("group_size",))
-    ),
-}
 _FITTED = ("epochs", "global_batch_size", "learning_rate")
 _PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 
@@ -70,7 +64,6 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     lora_alpha: int = Field(default=32, gt=0)
     lora_dropout: Number = Field(default=0, ge=0, lt=1)
     lora_targets: Names = _PROJECTIONS
-    lora_whitening: int = Field(default=0, ge=0, le=512)
 
     digit_weight: Number = Field(default=0, ge=0)
     squared_error_weight: Number = Field(default=0, ge=0)
@@ -120,8 +113,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     def as_started(self, recorded: Mapping[str, Any]) -> Self:
         """The recipe to resume with. It keeps the values that were fitted to the data, and those
         of an earlier release's built-in recipe."""
-        added, revised = _REVISED.get(self._name, ("model", ()))
-        kept = [] if added in recorded else [key for key in revised if not self.was_given(key)]
+        kept = [key for key in revised_since(self._name, recorded) if not self.was_given(key)]
         kept += [key for key in _FITTED if getattr(self, key) == AUTO]
         old = complete_settings({"model": self.model, **recorded})
         return self.model_copy(update={key: old[key] for key in kept})
@@ -133,7 +125,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
 def complete_settings(recorded: Mapping[str, Any]) -> dict[str, Any]:
     """A setting that was added after these were recorded counts as its default."""
-    return Recipe(model=recorded["model"]).settings() | dict(recorded)
+    return Recipe(model=recorded["model"]).settings() | without_removed(recorded)
 
 
 def load_recipe(name: str | Path, changes: Mapping[str, Any] | None = None) -> Recipe:

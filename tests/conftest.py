@@ -59,7 +59,6 @@ LONGEST_FIRST = (
     "tests/train/test_resuming.py",
     "tests/train/test_training.py",
     "tests/train/test_lite.py",
-    "tests/train/test_whitening.py",
     "tests/train/test_validation.py",
     "tests/cli/test_machine.py",
 )

@@ -2,15 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from sics.errors import InputError
 from sics.io.files import file_digest
+from sics.io.outputs import protect
 from sics.judge_folder import (
     ADAPTER_FILE,
     CHECKPOINTS_FOLDER,
@@ -20,20 +19,19 @@ from sics.judge_folder import (
     checkpoints_of,
     read_judge_info,
 )
+from sics.migrations.training_settings import was_whitened
 from sics.recipe import Recipe, complete_settings
 
 from .job import TrainingJob
 
-FOLDER = CHECKPOINTS_FOLDER
 METRICS_FILE = "metrics.jsonl"
 RUN_ID_FILE = "wandb-id"
-_LOCK_FILE = ".lock"
 ADAPTER_DIGEST = "adapter weights"
 
 
 class CheckpointManager:
     def __init__(self, out: Path) -> None:
-        self.folder = out / FOLDER
+        self.folder = out / CHECKPOINTS_FOLDER
         self.scratch = self.folder / ".partial"
         """Where the trainer writes. Only a complete checkpoint is named `step-N`."""
         self.metrics_file = self.folder / METRICS_FILE
@@ -70,28 +68,8 @@ class CheckpointManager:
         self.prune(keep=())
         for name in (METRICS_FILE, RUN_ID_FILE):
             (self.folder / name).unlink(missing_ok=True)
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Lock the folder against other training runs. Afterwards, remove it if it is empty."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / _LOCK_FILE, timeout=0)
-        try:
-            lock.acquire()
-        except Timeout as error:
-            raise InputError(
-                f"another training run is writing to {self.folder.parent}. "
-                "Wait for it, or choose another output_dir."
-            ) from error
-        except (OSError, NotImplementedError):
-            pass  # some cluster file systems have no locks
-        try:
-            yield
-        finally:
-            lock.release()
-            with suppress(OSError):
-                (self.folder / _LOCK_FILE).unlink(missing_ok=True)
-                self.folder.rmdir()
+        with suppress(OSError):
+            self.folder.rmdir()
 
 
 @dataclass(frozen=True)
@@ -117,17 +95,15 @@ def find_resume_point(job: TrainingJob, overwrite: bool) -> ResumePoint:
         if not (differences := _differences(job, out)):
             return ResumePoint(finished=True)
         conflict = f"contains a judge with {differences}"
-    elif checkpoints.holds_other_files() or any(p.name != FOLDER for p in out.glob("[!.]*")):
+    elif checkpoints.holds_other_files() or set(out.glob("[!.]*")) - {checkpoints.folder}:
         conflict = "is not empty, and contains no judge"
     if last := checkpoints.last():
         differences = _differences(job, last, resuming=True)
         if not differences and (info := read_judge_info(last)):
             return ResumePoint(checkpoint=info.training)
         conflict = f"contains a checkpoint with {differences}"
-    if conflict and not overwrite:
-        raise InputError(
-            f"{out} {conflict}. Choose another output_dir, or add --overwrite to start again."
-        )
+    if conflict:
+        protect(out, conflict, overwrite, "output folder")
     return ResumePoint()
 
 
@@ -149,6 +125,8 @@ def _differences(job: TrainingJob, folder: Path, resuming: bool = False) -> str:
     digests = job.digests | {ADAPTER_DIGEST: file_digest(folder / ADAPTER_FILE)}
     changes = [f"{key}={old[key]} (now {new.get(key)})" for key in old if new.get(key) != old[key]]
     changes += [f"other {name}" for name in digests if digests[name] != info.digests.get(name)]
+    if resuming and was_whitened(info.settings):
+        changes.append(f"lora_whitening, which is removed (to continue, set init_from={folder})")
     return ", ".join(changes)
 
 

@@ -18,8 +18,8 @@ from sics.runtime.kernels import safe_kernels
 from sics.runtime.logs import log
 from sics.runtime.ranks import failing_together, launched
 
-from .distributed.config import LaunchConfig, read_deepspeed
 from .export import export_judge
+from .launch import LaunchConfig, read_deepspeed
 from .lite.train import train_lite
 from .preflight import check_recipe
 from .train import train_judge
@@ -82,11 +82,12 @@ def train(
 @app.command()
 def export(
     judge: Annotated[str, typer.Argument(help="A judge folder, a checkpoint or a hub id.")],
-    out: Annotated[Path, typer.Option(help="A new or empty folder for the merged model.")],
+    out: Annotated[Path, typer.Option(help="The folder for the merged model.")],
     precision: Annotated[
         Literal["fp32", "bf16"],
         typer.Option(help="bf16 is half the size. It is refused if its rounding changes scores."),
     ] = "fp32",
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Merge a judge's adapter into its base model, for plain transformers or vLLM."""
-    print(export_judge(judge, out.expanduser(), precision))
+    print(export_judge(judge, out.expanduser(), precision, overwrite=overwrite))

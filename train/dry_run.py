@@ -25,13 +25,12 @@ from sics.vlm.model_spec import ModelSpec, resolve_base
 from sics.vlm.processing import InputBuilder
 
 from .checkpoint import ResumePoint, find_resume_point, recipe_to_resume
-from .data.collator import check_lengths, image_tokens, tokenize
+from .data.collator import check_lengths, tokenize
 from .data.dataset import TrainExample, TrainingData
 from .data.feature_cache import VisionFeatureCache
 from .data.sampler import BatchPlan
-from .distributed.config import LaunchConfig, read_deepspeed
-from .init_from import StartingJudge
-from .job import TrainingJob
+from .job import StartingJudge, TrainingJob
+from .launch import LaunchConfig, read_deepspeed
 from .lora import summarise_model
 from .memory import TokenCounts, estimate_memory
 from .offline_qwen import save_offline_qwen
@@ -76,8 +75,6 @@ def describe_run(
     parts = ", ".join(f"{name} {size / _GIB:.1f}" for name, size in memory.items())
     on_encoder = sum(not re.search(source.family.language_layers, name) for name in model.adapted)
     adapters = f"{len(model.adapted)} adapters ({on_encoder} on the vision encoder)"
-    if recipe.lora_whitening:
-        adapters += f", with {recipe.lora_whitening} components of their inputs whitened"
     steps = "set data=DIR to count them; the example below is made up"
     if recipe.data:
         plan.warn_of_few_steps()
@@ -98,7 +95,7 @@ def describe_run(
         "Steps": steps,
         "Learning rate": f"{plan.learning_rate:g}, with a {recipe.schedule} schedule",
         "Tokens per example": f"{'' if fetched else 'about '}{median(lengths):.0f} (median), "
-        f"{longest.tokens} (longest), with each image at its maximum of {image_tokens(inputs)}",
+        f"{longest.tokens} (longest), with each image at its maximum of {inputs.max_image_tokens}",
         "Memory per GPU": f"an estimate of {sum(memory.values()) / _GIB:.1f} GiB: {parts}",
     }
     if recipe.activation_checkpointing:
@@ -146,7 +143,7 @@ def _count_tokens(item: TrainExample, inputs: InputBuilder, ids_per_token: int) 
     tokens, images = tokenize(item, inputs), len(item.images)
     text = math.ceil((len(tokens.ids) - images) / ids_per_token)
     reply = math.ceil(tokens.reply_from_end / ids_per_token)
-    return TokenCounts(text + images * image_tokens(inputs), reply)
+    return TokenCounts(text + images * inputs.max_image_tokens, reply)
 
 
 def _render_loss_mask(item: TrainExample, inputs: InputBuilder) -> str:

@@ -1,5 +1,6 @@
 """Merges a judge's adapter into its base model, and checks that the scores stay the same."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -7,8 +8,9 @@ from typing import Literal
 from PIL import Image, ImageOps
 
 from sics.errors import InputError
-from sics.io.files import check_outputs, staged
-from sics.judge_folder import JUDGE_FILE, read_judge_info
+from sics.io.files import staged
+from sics.io.outputs import claim
+from sics.judge_folder import ADAPTER_FILE, JUDGE_FILE, JudgeInfo, read_judge_info
 from sics.judges.registry import load_judge
 from sics.runtime.devices import Runtime
 from sics.runtime.extras import require
@@ -20,11 +22,15 @@ from .model_card import write_vlm_card
 
 Precision = Literal["fp32", "bf16"]
 
+# Those of another model would be loaded with the new files, or in their place.
+_MODEL_FILES = ("*.safetensors", "*.safetensors.index.json", "adapter_config.json")
 _MAX_CHANGE = 0.01
 """The most that merging may change a score, as a share of the rubric's scale."""
 
 
-def export_judge(judge: str | Path, out: str | Path, precision: Precision = "fp32") -> Path:
+def export_judge(
+    judge: str | Path, out: str | Path, precision: Precision = "fp32", *, overwrite: bool = False
+) -> Path:
     """Merge a judge's LoRA adapter into its base model, for plain transformers or vLLM.
 
     It scores a few pairs before and after, and writes nothing if a score changes by over 1% of
@@ -32,8 +38,9 @@ def export_judge(judge: str | Path, out: str | Path, precision: Precision = "fp3
 
     Args:
         judge: A judge folder, a checkpoint or a hub id. It must contain an adapter.
-        out: A new or empty folder.
+        out: The folder to write.
         precision: `bf16` is half the size, but its rounding can erase part of the fine-tuning.
+        overwrite: Replace other work in `out`, such as another judge.
 
     Returns:
         The merged judge folder, which needs neither the base model nor PEFT.
@@ -43,23 +50,32 @@ def export_judge(judge: str | Path, out: str | Path, precision: Precision = "fp3
     """
     require("local")
     out = Path(out)
-    check_outputs([out / JUDGE_FILE])
-    if any(out.glob("[!.]*")):
-        raise InputError(f"{out} is not empty. Choose a new folder.")
-    source = resolve_model(str(judge))
-    if not (source.adapter and (info := read_judge_info(source.adapter))):
-        raise InputError(f"{judge} has no adapter to merge. Give a judge that `sics train` wrote.")
+    with claim(out / JUDGE_FILE, overwrite=overwrite) as output:
+        source = resolve_model(str(judge))
+        if not (source.adapter and (info := read_judge_info(source.adapter))):
+            raise InputError(f"{judge} has no adapter to merge. Give a judge from `sics train`.")
+        if out.resolve() in (source.adapter.resolve(), source.base.folder.resolve()):
+            raise InputError(f"{out} is also an input. Choose another --out.")
+        if any(out.glob("[!.]*")) and not _is_export_of(info, out):
+            output.protect("is not empty", out)
 
-    log.info("Scoring a few pairs with the adapter.")
-    expected = _sample_scores(source.adapter)
-    log.info(f"Merging the adapter into {info.base_model}.")
-    with staged(out, last=JUDGE_FILE) as scratch:
-        _write_merged(source, precision, scratch)
-        write_vlm_card(info, scratch)
-        _check_scores(expected, _sample_scores(scratch), info.rubric.scale, precision)
+        log.info("Scoring a few pairs with the adapter.")
+        expected = _sample_scores(source.adapter)
+        log.info(f"Merging the adapter into {info.base_model}.")
+        earlier = [path for pattern in _MODEL_FILES for path in out.glob(pattern)]
+        with staged(out, last=JUDGE_FILE, remove=earlier) as scratch:
+            _write_merged(source, precision, scratch)
+            write_vlm_card(info, scratch)
+            _check_scores(expected, _sample_scores(scratch), info.rubric.scale, precision)
     if precision == "fp32":
         log.info("`sics` runs it in fp32. Plain vLLM does so only with --dtype float32.")
     return out
+
+
+def _is_export_of(info: JudgeInfo, folder: Path) -> bool:
+    with suppress(InputError):
+        return read_judge_info(folder) == info and not (folder / ADAPTER_FILE).exists()
+    return False
 
 
 @safe_kernels

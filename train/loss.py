@@ -1,6 +1,5 @@
 """The reply's cross-entropy, with extra weight on the score, and a loss for preferences."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,8 +24,6 @@ def count_targets(batch: Batch) -> torch.Tensor:
 
 @dataclass(frozen=True)
 class JudgeLoss:
-    digit_ids: Sequence[int]
-    """Unused, because each batch has the tokens of its own scales."""
     digit_weight: float
     squared_error_weight: float
 

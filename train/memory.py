@@ -13,8 +13,8 @@ from sics.runtime.gpus import GIB
 from sics.runtime.out_of_memory import is_out_of_memory
 
 from .data.sampler import BatchPlan
-from .distributed.config import DeepSpeedConfig
 from .job import TrainingJob
+from .launch import DeepSpeedConfig
 from .lora import ModelSummary
 
 VALIDATION_BATCH_FACTOR = 4

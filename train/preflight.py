@@ -23,9 +23,8 @@ from .data.dataset import (
     read_training_data,
 )
 from .data.sampler import BatchPlan
-from .distributed.config import DeepSpeedConfig, read_deepspeed
-from .init_from import StartingJudge
-from .job import TrainingJob
+from .job import StartingJudge, TrainingJob
+from .launch import DeepSpeedConfig, read_deepspeed
 
 
 def check_recipe(recipe: Recipe, processes: int) -> tuple[Path, Path]:

@@ -4,12 +4,12 @@ torch and TRL take many seconds to import, so they load only after the quick che
 """
 
 import shutil
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from sics.errors import InputError
 from sics.io.files import reporting_full_disk, staged
+from sics.io.outputs import claim
 from sics.judge_folder import ADAPTER_FILE, JUDGE_FILE, Training
 from sics.recipe import Recipe
 from sics.runtime.kernels import safe_kernels
@@ -23,7 +23,6 @@ from .checkpoint import (
     recipe_to_resume,
 )
 from .job import TrainingJob
-from .metrics import open_metrics
 from .model_card import describe_judge, write_vlm_card
 from .preflight import prepare_job
 
@@ -46,10 +45,10 @@ def train_judge(recipe: Recipe, *, overwrite: bool = False, deepspeed: str | Non
         >>> judge = sics.load_judge(sics.train_judge(recipe))
     """
     job = prepare_job(recipe_to_resume(recipe, overwrite), deepspeed)
-    ranks, checkpoints = job.ranks, CheckpointManager(job.out)
-    with reporting_full_disk(job.out), checkpoints.locked() if ranks.is_main else nullcontext():
-        ranks.wait()
-        if not checkpoints.folder.is_dir():
+    ranks = job.ranks
+    output = claim(job.out / JUDGE_FILE, overwrite=overwrite, flag="output_dir", ranks=ranks)
+    with reporting_full_disk(job.out), output:
+        if not job.out.is_dir():
             raise InputError(f"rank {ranks.index} cannot see {job.out}. Put it on a shared disk.")
         start = ranks.run_on_main(lambda: find_resume_point(job, overwrite))
         if start.finished:
@@ -65,7 +64,7 @@ def fit(job: TrainingJob, resumed: Training | None) -> None:
     """Train from the start, or from the checkpoint that `resumed` describes, and save the judge."""
     from sics.vlm.loading import default_device, load_inputs
 
-    from .callbacks import StopRequest, ValidateAndSaveCallback
+    from .callbacks import StopRequest, ValidateAndSaveCallback, open_metrics
     from .data.collator import check_lengths
     from .data.feature_cache import VisionFeatureCache
     from .lite.pseudo_labels import pseudo_labelled_pairs

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from random import Random
 from typing import Any, cast
 
 import torch
@@ -23,17 +22,13 @@ from sics.vlm.processing import Batch, InputBuilder
 
 from .callbacks import diverged
 from .checkpoint import CheckpointManager
-from .data.collator import Collator, PlainCollator
+from .data.collator import ATTENTION, Collator, PackingCollator, PlainCollator
 from .data.dataset import TrainExample
 from .data.feature_cache import VisionFeatureCache
-from .data.packing import ATTENTION, PackingCollator
 from .data.sampler import GlobalBatchSampler
 from .job import TrainingJob
 from .lora import gather_adapter, lora_config, restore_adapter, save_adapter
-from .lora_whitening import LoraWhiteningCallback
 from .loss import JudgeLoss, count_targets
-
-_WHITENING_EXAMPLES = 48
 
 # Hide warnings that the libraries cause themselves: the trainer fills in the generation settings
 # and takes over accumulation from Accelerate, and DeepSpeed calls collectives by their old names.
@@ -122,20 +117,9 @@ class JudgeTrainer(SFTTrainer):
         self.remove_callback(PrinterCallback)
         self._job = job
         self._items = [*job.data.train, *pairings]
-        recipe, digit_ids = job.recipe, collator.inputs.digit_ids
-        self._loss = JudgeLoss(digit_ids, recipe.digit_weight, recipe.squared_error_weight)
+        self._loss = JudgeLoss(job.recipe.digit_weight, job.recipe.squared_error_weight)
         # The loss is already normalised over the step, so the trainer must not divide it again.
         self.model_accepts_loss_kwargs = True
-        self._whitening = LoraWhiteningCallback(recipe.lora_whitening, self._run_whitening_sample)
-        if recipe.lora_whitening:
-            self.add_callback(self._whitening)
-
-    def _run_whitening_sample(self) -> None:
-        train = self._job.data.train
-        self.model.eval()
-        for item in Random(0).sample(train, min(len(train), _WHITENING_EXAMPLES)):
-            batch = self._prepare_inputs(self.data_collator([item]))
-            self._loss(self.model, batch, count_targets(batch).to(self.args.device))
 
     def _load_from_checkpoint(self, checkpoint: str, model: Any = None) -> None:
         """With the inherited method, every rank loads the adapter on the first GPU."""
@@ -180,7 +164,6 @@ class JudgeTrainer(SFTTrainer):
         if not all(value.isfinite().all() for value in weights.values()):
             raise diverged(f"the adapter is not finite after step {self.state.global_step}", job)
         if job.ranks.is_main:
-            weights = self._whitening.plain(weights)
             save_adapter(self.model, weights, job.source, Path(output_dir))
 
     def create_model_card(self, *_: Any, **__: Any) -> None:

@@ -8,4 +8,3 @@ runs:
   plain-loss: {digit_weight: 0, squared_error_weight: 0}
   quarter-data: {data_share: 0.25}
   lite-pairs: {lite_pairs: 1.25, group_size: 4}
-  whitening: {lora_whitening: 64}

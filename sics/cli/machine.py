@@ -18,7 +18,7 @@ from sics.io.files import sweep
 from sics.io.hub import BASELINES, ModelFiles, fetch_model
 from sics.judge_folder import ADAPTER_FILE, kind_of, read_judge_info
 from sics.judges.lite import LiteJudge
-from sics.lite.config import SHIPPED, LiteSpec, can_fetch_encoders, judge_files, lite_in
+from sics.lite.config import SHIPPED, LiteSpec, judge_files, lite_in, load_lite_config
 from sics.recipe import load_recipe
 from sics.runtime.extras import installed
 from sics.vlm.model_spec import resolve_model
@@ -59,9 +59,10 @@ def _fetch(name: str) -> ModelFiles:
             fetch_model(info.subject_crop.finder, info.subject_crop.revision)
         return resolve_model(name).base if (files.folder / ADAPTER_FILE).exists() else files
     recipe = load_recipe(name)
+    files = fetch_model(recipe.model, recipe.model_revision)
     if recipe.lite_pairs or recipe.subject_crop:
-        can_fetch_encoders(f"{name} will train with lite_pairs=0 and subject_crop=false")
-    return fetch_model(recipe.model, recipe.model_revision)
+        load_lite_config().fetch()
+    return files
 
 
 @cache.callback()

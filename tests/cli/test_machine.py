@@ -34,7 +34,7 @@ def test_the_doctor_names_an_old_library_a_missing_extra_and_an_unusable_gpu(mon
     real = doctor.version
     monkeypatch.setattr(doctor, "version", lambda name: "0.9" if name == "trl" else real(name))
     monkeypatch.setattr(doctor, "_error_of", lambda _: None)
-    monkeypatch.setattr(doctor, "_driver_sees_gpus", lambda: True)
+    monkeypatch.setattr(doctor, "unusable_gpu", lambda: "the driver is too old")
     monkeypatch.setitem(sys.modules, "wandb", None)
     diagnoses = {finding.topic: finding for finding in doctor.examine()}
     assert {topic for topic in diagnoses if diagnoses[topic].level == "problem"} == {"trl", "GPU"}

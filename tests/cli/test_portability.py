@@ -15,7 +15,7 @@ for owner, names in (signal, "SIGHUP SIGKILL"), (os, "fork killpg register_at_fo
         vars(owner).pop(name, None)
 
 from sics.cli.app import main
-from sics.pipeline.subprocesses import StageError
+from sics.runtime.processes import StageError
 
 assert "failed" in str(StageError("data", 1))
 for words in json.loads(sys.argv[1]):

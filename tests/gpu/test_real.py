@@ -4,8 +4,8 @@ import pytest
 
 from sics import load_judge, read_pairs, score_pairs
 from sics.doctor.run import STEPS, plan, prove
-from sics.pipeline.default_recipe import default_recipe
-from sics.pipeline.options import RunOptions
+from sics.pipeline.state import RunOptions
+from sics.pipeline.training import default_recipe
 from sics.runtime.gpus import list_gpus
 from tests.helpers import losses, sics
 

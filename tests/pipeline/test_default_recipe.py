@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from sics.pipeline.default_recipe import default_recipe
-from sics.pipeline.options import RunOptions
+from sics.pipeline.state import RunOptions
+from sics.pipeline.training import default_recipe
 from sics.recipe import load_recipe
 from sics.runtime.gpus import Gpu, list_gpus
 from tests.helpers import sics

@@ -1,4 +1,4 @@
-"""`sics run` replaces a judge or checkpoints only after the user has changed an input."""
+"""`sics run` replaces a judge or checkpoints only with --overwrite."""
 
 import json
 import shutil
@@ -154,12 +154,18 @@ def test_checkpoints_that_cannot_be_resumed_are_replaced_only_on_request(folder,
 
 
 @folders("finished", "finished by the release")
-def test_a_changed_setting_trains_again_and_the_others_stay(folder):
+def test_a_changed_setting_trains_again_on_request_and_the_others_stay(folder):
+    before = snapshot()
     upgrade()
+    for change in "seed=1", "--recipe=qwen2.5-vl-7b-ordinal":
+        assert "add --overwrite" in run(change, status=2).stderr
+    assert "already trained" in run().stderr
     with pytest.MonkeyPatch.context() as patch:  # it ends before its first checkpoint
         patch.setattr("sics.train.train.fit", lambda *_: exit(143))
-        run("seed=1", status=143)
-    run("seed=1")
+        run("seed=1", "--overwrite", status=143)
+    assert "seed=0 (now 1)" in run("seed=1", status=2).stderr
+    assert snapshot() == before
+    run("seed=1", "--overwrite")
     info = read_judge_info(JUDGE)
     assert (info.settings["seed"], info.settings["squared_error_weight"]) == (1, 0)
     assert info.base_revision == OLD
@@ -167,7 +173,7 @@ def test_a_changed_setting_trains_again_and_the_others_stay(folder):
 
 @folders("finished", "finished by the release")
 @pytest.mark.parametrize("change", ["rating", "image"])
-def test_changed_pairs_train_again(folder, change):
+def test_changed_pairs_train_again_on_request(folder, change):
     before, first = read_judge_info(JUDGE), read_lines(Path("out/data/train.jsonl"))[0]["id"]
     rows = read_lines(Path("pairs.jsonl"))
     if change == "image":
@@ -175,8 +181,32 @@ def test_changed_pairs_train_again(folder, change):
     else:
         next(row for row in rows if row["id"] == first)["ratings"] = [rating(0, "Not alike")]
         write_rows(Path("pairs.jsonl"), rows)
-    run()
+    files, examples = snapshot(), Path("out/data/train.jsonl").read_text()
+    for flags in [], ["--dry-run"]:
+        assert "add --overwrite" in run(*flags, status=2).stderr
+    assert (snapshot(), Path("out/data/train.jsonl").read_text()) == (files, examples)
+    run("--overwrite")
     assert read_judge_info(JUDGE).digests["training data"] != before.digests["training data"]
+
+
+@folders("finished")
+def test_a_changed_test_pair_needs_no_flag(folder):
+    before, held_out = snapshot(), read_lines(Path("out/data/test.jsonl"))[0]["id"]
+    rows = read_lines(Path("pairs.jsonl"))
+    next(row for row in rows if row["id"] == held_out)["ratings"][0]["explanation"] = "Changed."
+    write_rows(Path("pairs.jsonl"), rows)
+    run()
+    assert snapshot() == before and "Changed." in Path("out/data/test.jsonl").read_text()
+
+
+@folders("finished", "stopped")
+def test_a_whitened_judge_stays_and_its_checkpoint_is_refused(folder):
+    for path in [Path("out/run.json"), *JUDGE.rglob("judge.json")]:
+        edit(path, '"lora_rank"', '"lora_whitening": 64, "lora_rank"')
+    before, stopped = snapshot(), bool(checkpoints_of(JUDGE))
+    shown = run(status=2 if stopped else 0).stderr
+    assert ("set init_from=" if stopped else "already trained") in shown
+    assert snapshot() == before
 
 
 @folders("finished", "finished by the release")
@@ -191,7 +221,7 @@ def test_a_moved_project_keeps_its_judge(folder, tmp_path):
 @folders("finished")
 def test_a_branch_is_followed_once_when_the_user_names_it(folder):
     upgrade()
-    run("model_revision=main")
+    run("model_revision=main", "--overwrite")
     assert read_judge_info(JUDGE).base_revision == NEW
     before = snapshot()
     (MODEL / "refs/main").write_text(OLD)
@@ -208,7 +238,8 @@ def test_the_users_own_recipe_file_is_an_input(folder):
     assert snapshot() == before
     with Path("mine.yaml").open("a") as recipe:
         recipe.write("lora_targets: [q_proj, v_proj]\n")
-    run(recipe="--recipe=mine.yaml")
+    run(recipe="--recipe=mine.yaml", status=2)
+    run("--overwrite", recipe="--recipe=mine.yaml")
     assert read_judge_info(JUDGE).settings["lora_targets"] == ["q_proj", "v_proj"]
 
 

@@ -78,13 +78,15 @@ def test_four_judges_are_reported_on_a_third_split(out):
         {row["subject"] for row in read_lines(out / "data" / f"{name}.jsonl")}
         for name in ("train", "validation", "test")
     )
+    report = json.loads((out / "alignment.json").read_text())
+    assert report["overlap"].keys() == judges.keys()
     assert validation and test.isdisjoint(train | validation)
     assert "Agreement with human ratings" in (out / "report.html").read_text()
 
 
 def test_a_second_run_redoes_only_what_is_outdated(words, out, warm_sics):
     assert rewritten(words, command=warm_sics) == set()
-    assert rewritten(words, "seed=1", command=warm_sics) == {"judge", "tuned"}
+    assert rewritten(words, "seed=1", "--overwrite", command=warm_sics) == {"judge", "tuned"}
     picture(999).save(out / "data" / read_lines(out / "data/test.jsonl")[0]["generated"])
     assert rewritten(words, "seed=1", command=warm_sics) == set(RESULTS) - {"judge"}
 
@@ -111,7 +113,7 @@ def test_the_server_stops_with_the_run(words, out, number):
 def test_a_dry_run_passes_the_flags_of_train_on_and_trains_nothing(words, warm_sics, tmp_path):
     flags = [f"--out={tmp_path}", "--processes=2", "--deepspeed=zero3", "--dry-run"]
     result = sics_process(*words[1], *flags, command=warm_sics, cwd=words[0])
-    assert re.search("--num_processes=2 .*--deepspeed=zero3", result.stdout), result.stderr
+    assert re.search("--nproc.per.node=2 .*--deepspeed=zero3", result.stdout), result.stderr
     assert not (tmp_path / "judge").exists()
 
 

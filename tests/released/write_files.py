@@ -23,7 +23,6 @@ RECIPE = {
     "learning_rate": 0.02,
     "warmup_steps": 0,
     "lora_rank": 2,
-    "lora_whitening": 0,
     "lite_pairs": 0,
     "precision": "fp32",
 }

@@ -59,7 +59,6 @@ def settings(qwen, tmp_path_factory):
         "save_steps": 1,
         "digit_weight": 0.25,
         "squared_error_weight": 0.1,
-        "lora_whitening": 4,
     }
 
 
@@ -227,7 +226,6 @@ def test_other_families_and_rubrics_train_under_zero_3(
     family, train, suite_data, words, settings, out, warm_ranks, warm_sics, request
 ):
     changes = {"model": str(request.getfixturevalue(family)), "data": suite_data, "max_steps": 3}
-    changes["lora_whitening"] = 0
     words += [*(f"{key}={value}" for key, value in changes.items()), *TWO, "--deepspeed=zero3"]
     result = sics_process(*words, command=warm_sics, env=warm_ranks)
     assert result.returncode == 0, result.stderr

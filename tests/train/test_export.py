@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 from itertools import pairwise
 
 import pytest
@@ -39,8 +40,8 @@ def test_plain_transformers_loads_it_and_knows_where_a_reply_ends(judge, tmp_pat
 
 
 def test_a_full_folder_and_a_model_with_no_adapter_are_refused(judge, qwen, tmp_path):
-    with pytest.raises(sics.InputError, match="not empty"):
-        export_judge(judge, judge)
+    with pytest.raises(sics.InputError, match="also an input"):
+        export_judge(judge, judge, overwrite=True)
     with pytest.raises(sics.InputError, match="no adapter to merge"):
         export_judge(qwen, tmp_path)
 
@@ -79,3 +80,13 @@ def test_vllm_runs_a_merged_judge_as_it_is_stored(precision, dtype, judge, tmp_p
 def test_a_judge_that_reads_prompts_and_has_dimensions_is_checked(suite_judge, tmp_path):
     result = command("export", suite_judge, "--out", tmp_path / "merged")
     assert result.returncode == 0 and "4 sample pairs" in result.stderr, result.stderr
+
+
+def test_another_judge_is_replaced_only_on_request_and_leaves_no_weights(judge, tmp_path):
+    other = shutil.copytree(judge, tmp_path / "other")
+    with pytest.raises(sics.InputError, match="add --overwrite"):
+        export_judge(judge, other)
+    export_judge(judge, other, overwrite=True)
+    assert not list(other.glob("adapter*"))
+    export_judge(judge, other, "bf16")  # its own export is free to make again
+    assert json.loads((other / "config.json").read_text())["dtype"] == "bfloat16"

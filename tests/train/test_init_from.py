@@ -5,7 +5,7 @@ import pytest
 import sics
 from sics.judge_folder import read_judge_info
 from sics.train.export import export_judge
-from sics.train.init_from import StartingJudge
+from sics.train.job import StartingJudge
 from tests.helpers import adapter_distance, losses, pair_rows, write_rows
 
 

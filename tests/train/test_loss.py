@@ -11,11 +11,10 @@ from sics.images.loading import load_image
 from sics.recipe import load_recipe
 from sics.rubric import load_rubric
 from sics.runtime.devices import Runtime
-from sics.train.data.collator import IGNORE_INDEX, Collator
+from sics.runtime.ranks import Ranks
+from sics.train.data.collator import ATTENTION, IGNORE_INDEX, Collator, PackingCollator
 from sics.train.data.dataset import read_training_data
 from sics.train.data.feature_cache import VisionFeatureCache
-from sics.train.data.packing import ATTENTION, PackingCollator
-from sics.train.distributed.ranks import Ranks
 from sics.train.loss import JudgeLoss, count_targets
 from sics.vlm.loading import load_inputs, load_model
 from sics.vlm.model_spec import resolve_base, resolve_model
@@ -34,7 +33,7 @@ class Bench:
     def loss(self, examples, digit=0, squared=0, packed=False):
         batch = (self.packed if packed else self.batch)(examples)
         with torch.no_grad():
-            loss = JudgeLoss(self.inputs.digit_ids, digit, squared)
+            loss = JudgeLoss(digit, squared)
             return float(loss(self.model, batch, count_targets(batch)))
 
     def labelled(self, example):

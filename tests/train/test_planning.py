@@ -14,8 +14,8 @@ from sics.judge_folder import read_judge_info
 from sics.recipe import Recipe, load_recipe
 from sics.rubric import load_rubric
 from sics.train.data.sampler import BatchPlan, GlobalBatchSampler
-from sics.train.distributed.config import LaunchConfig, read_deepspeed
 from sics.train.dry_run import describe_run
+from sics.train.launch import LaunchConfig, read_deepspeed
 from sics.train.lora import lora_config
 from sics.train.memory import layer_activations
 from sics.vlm.loading import load_weights
@@ -66,15 +66,8 @@ def test_the_dry_run_names_the_quantization():
     assert facts(describe_run(recipe, LaunchConfig(), ""))["Model"].endswith(", in nf4")
 
 
-def test_the_dry_run_names_the_whitening_and_a_lone_process(qwen):
-    plan = facts(
-        describe_run(
-            load_recipe("smolvlm-cpu", {"model": str(qwen), "lora_whitening": 64}),
-            LaunchConfig(),
-            "",
-        )
-    )
-    assert plan["Trainable parameters"].endswith("with 64 components of their inputs whitened")
+def test_the_dry_run_names_a_lone_process(qwen):
+    plan = facts(describe_run(load_recipe("smolvlm-cpu", {"model": str(qwen)}), LaunchConfig(), ""))
     assert plan["Global batch"].startswith("4 = 1 process ×")
 
 

@@ -7,6 +7,7 @@ import torch
 
 import sics
 from sics.data_prep.sft.build import build_dataset
+from sics.io.outputs import claim
 from sics.judge_folder import read_judge_info
 from sics.train.checkpoint import CheckpointManager
 from sics.train.loss import JudgeLoss
@@ -120,8 +121,8 @@ def test_the_settings_that_save_memory_may_change(train, broken, unbroken):
 
 def test_a_second_training_is_kept_out_of_the_folder(train, tmp_path):
     with (
-        CheckpointManager(tmp_path).locked(),
-        pytest.raises(sics.InputError, match="another training"),
+        claim(tmp_path / "judge.json", overwrite=False),
+        pytest.raises(sics.InputError, match="another command is writing"),
     ):
         train(output_dir=tmp_path)
 

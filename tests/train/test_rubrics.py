@@ -10,7 +10,7 @@ import torch
 import sics
 from sics.chat.prompts import Reply, build_messages
 from sics.judge_folder import read_judge_info
-from sics.train.data.packing import ATTENTION
+from sics.train.data.collator import ATTENTION
 from sics.vlm.model_spec import resolve_model
 from tests.helpers import losses, picture, read_lines, validations, write_rows
 from tests.helpers import sics as command

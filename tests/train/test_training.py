@@ -14,7 +14,7 @@ from sics.images.fingerprints import FINGERPRINT_PIXELS
 from sics.images.loading import load_image
 from sics.judge_folder import ADAPTER_FILE, read_judge_info
 from sics.subjects import subject_fingerprint
-from sics.train.data.decoded_images import DecodedImages
+from sics.train.data.dataset import DecodedImages
 from sics.vlm.processing import InputBuilder
 from tests.helpers import losses, pair_rows, picture, rating, read_lines, write_rows
 
@@ -93,7 +93,7 @@ def test_a_folder_of_other_files_is_refused_and_left_alone(name, train, tmp_path
     for file in files:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text("mine")
-    with pytest.raises(sics.InputError, match="Choose another output_dir"):
+    with pytest.raises(sics.InputError, match="Choose another output folder"):
         train(output_dir=tmp_path)
     assert [file.read_text() for file in files] == ["mine", "mine"]
 
@@ -157,7 +157,7 @@ def test_an_image_is_decoded_once_and_an_example_is_tokenised_once(
 @pytest.mark.parametrize("room", [0, 50_000, 2**30])
 @pytest.mark.parametrize("name", ["small.jpg", "large.jpg", "large.png"])
 def test_a_kept_image_has_the_pixels_that_scoring_loads(name, room, tmp_path, monkeypatch):
-    monkeypatch.setattr("sics.train.data.decoded_images.MAX_BYTES", room)
+    monkeypatch.setattr("sics.train.data.dataset.MAX_BYTES", room)
     picture(1, (150, 120) if "small" in name else (900, 700)).save(path := tmp_path / name)
     decoded = DecodedImages([112 * 112, 512 * 512])
     assert decoded.decode(path) == load_image(path, FINGERPRINT_PIXELS)

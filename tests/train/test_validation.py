@@ -6,9 +6,9 @@ from scipy import stats
 import sics
 from sics.data_prep.sft.build import build_dataset
 from sics.judge_folder import Validation, read_judge_info
+from sics.runtime.ranks import Ranks
 from sics.train.checkpoint import CheckpointManager
 from sics.train.data.dataset import read_training_data
-from sics.train.distributed.ranks import Ranks
 from sics.train.validation import Validator
 from tests.helpers import adapter_distance, losses, validations
 
