@@ -1,1 +1,1 @@
-"""`sics doctor --full`: runs training, scoring and serving on this machine, with random models."""
+"""Checks an installation, and runs training, scoring and serving on it with random models."""

@@ -17,8 +17,7 @@ from sics.runtime.extras import require
 from sics.runtime.logs import counted, log
 
 from .diagnosis import examine
-from .report import ProofReport
-from .run import plan, prove
+from .self_test import SelfTestReport, plan, run_steps
 
 app = typer.Typer()
 
@@ -39,7 +38,7 @@ def doctor(
 ) -> None:
     """List versions, GPUs and any problems that would stop training or serving."""
     if full:
-        _prove(out and out.expanduser(), recipe, overwrite)
+        _self_test(out and out.expanduser(), recipe, overwrite)
     elif out or recipe:
         raise InputError("--out and --recipe go with --full. Add --full.")
     else:
@@ -56,17 +55,17 @@ def _diagnose() -> None:
         raise typer.Exit(SicsError.status)
 
 
-def _prove(out: Path | None, recipe: str | None, overwrite: bool) -> None:
+def _self_test(out: Path | None, recipe: str | None, overwrite: bool) -> None:
     inputs = [find_config(recipe, "recipe", "recipes")] if recipe else []
     with (
         claim(out, inputs=inputs, overwrite=overwrite, mark='"steps"')
         if out
         else nullcontext() as output
     ):
-        steps, report = plan(load_recipe(recipe) if recipe else None), ProofReport(steps=[])
+        steps, report = plan(load_recipe(recipe) if recipe else None), SelfTestReport(steps=[])
         require("train")
         log.info(f"Running {len(steps)} steps with random models. This takes a few minutes.")
-        with closing(prove(steps)) as outcomes:
+        with closing(run_steps(steps)) as outcomes:
             for outcome in outcomes:
                 report.steps.append(outcome)
                 print(outcome, flush=True)

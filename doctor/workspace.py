@@ -1,4 +1,4 @@
-"""The proof's scratch folder, and the processes that run in it.
+"""The self-test's scratch folder, and the processes that run in it.
 
 Every model runs in a child process. So a crash or a hang fails only its own step, and each step
 has all the GPU's memory.
@@ -10,6 +10,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,7 @@ from sics.runtime.kernels import NO_HUB_KERNELS
 from sics.runtime.processes import LOOPBACK, child_process
 from sics.runtime.tracebacks import last_error
 
-from .report import StepFailed
-
+Figures = dict[str, Any]
 Process = subprocess.Popen[bytes]
 
 _SECONDS_PER_COMMAND = 1200
@@ -32,6 +32,22 @@ _ENVIRONMENT = {
     "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "60",
     "VLLM_HOST_IP": LOOPBACK,
 }
+
+
+@dataclass
+class StepSkipped(Exception):
+    reason: str
+
+
+@dataclass
+class StepFailed(Exception):
+    reason: str
+    log: list[str] = field(default_factory=list)
+
+
+def expect(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise StepFailed(otherwise)
 
 
 class Workspace:

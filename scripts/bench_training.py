@@ -12,11 +12,10 @@ from tempfile import TemporaryDirectory
 
 import torch
 
+from scripts.stock import train_stock
 from sics.data_prep.sft.build import build_dataset
 from sics.doctor.random_model import describe_model, save_random_weights
-from sics.doctor.real_shape import PLAIN_SETTINGS, shape_of
-from sics.doctor.stock import train_stock
-from sics.doctor.training import read_losses
+from sics.doctor.steps import PLAIN_SETTINGS, read_losses, shape_of
 from sics.io.jsonl import to_lines
 from sics.pairs import pair_row, read_pairs
 from sics.recipe import CPU_RECIPE, Recipe, load_recipe, parse_changes

@@ -17,8 +17,7 @@ import trl.trainer.sft_trainer  # noqa: F401  (the simulation comes after the li
 
 import sics
 from sics.doctor.random_model import describe_model, save_random_weights
-from sics.doctor.real_shape import shape_of
-from sics.doctor.training import read_losses
+from sics.doctor.steps import read_losses, shape_of
 from tests.gpu import simulated
 
 _RECIPE = "qwen2.5-vl-7b-multi-gpu"

@@ -15,22 +15,22 @@ HALF_THE_ADAPTER = (
 
 
 @pytest.fixture(scope="module")
-def proof(smolvlm, warm_sics, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("my proof")
+def self_test(smolvlm, warm_sics, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("my self_test")
     recipe = TINY | {"model": str(smolvlm), "batch_size": 2, "lite_pairs": 3, "subject_crop": True}
     (folder / "mine.yaml").write_text(json.dumps(recipe))
     (folder / "tmp").mkdir()
     target, when = "peft.tuners.lora.layer.Linear.forward", "'serve' in __import__('sys').argv"
     faulty = patched_at_start(folder, target, HALF_THE_ADAPTER, when)
-    words = "doctor", "--full", "--out=proof.json", "--recipe=mine.yaml"
+    words = "doctor", "--full", "--out=self_test.json", "--recipe=mine.yaml"
     environment = faulty | {"TMPDIR": str(folder / "tmp")}
     result = sics_process(*words, command=warm_sics, cwd=folder, env=environment, timeout=1200)
-    steps = json.loads((folder / "proof.json").read_text())["steps"]
+    steps = json.loads((folder / "self_test.json").read_text())["steps"]
     return result, {step["name"]: step for step in steps}, folder
 
 
-def test_only_the_step_with_the_fault_fails_and_the_command_names_it(proof):
-    result, steps, folder = proof
+def test_only_the_step_with_the_fault_fails_and_the_command_names_it(self_test):
+    result, steps, folder = self_test
     others = {name: step["status"] for name, step in steps.items() if step["status"] != "passed"}
     skipped = dict.fromkeys(["flash-attention", "serve-vllm"], "skipped")
     assert others == skipped | {"serve-embedded": "failed"}, result.stdout + result.stderr
@@ -42,8 +42,7 @@ def test_only_the_step_with_the_fault_fails_and_the_command_names_it(proof):
     assert not list((folder / "tmp").glob("sics-doctor-*"))
 
 
-def test_a_recipe_is_measured_beside_the_stock_libraries(proof):
+def test_a_recipes_speed_and_memory_are_measured(self_test):
     for name, rate in {"training": "examples_per_second", "scoring": "pairs_per_second"}.items():
-        ours = proof[1][f"recipe-{name}"]["figures"]
-        assert ours["times_as_fast"] == pytest.approx(ours[rate] / ours["stock"][rate])
-        assert 0.1 < ours["peak_gib"] < 10 and 0.1 < ours["stock"]["peak_gib"] < 10
+        figures = self_test[1][f"recipe-{name}"]["figures"]
+        assert figures[rate] > 0 and 0.1 < figures["peak_gib"] < 10

@@ -1,16 +1,18 @@
 import json
 import signal
+import subprocess
+from pathlib import Path
 
 import pytest
 import torch
 from transformers import AutoModelForImageTextToText
 
-from sics.doctor import random_model, real_shape, run, training, workspace
-from sics.doctor.run import PlannedStep, plan, prove
-from sics.doctor.stock import train_stock
+from sics.doctor import random_model, self_test, workspace
+from sics.doctor.self_test import PlannedStep, plan, run_steps
+from sics.doctor.steps import REFERENCE, _compare_losses
 from sics.recipe import load_recipe
 from sics.runtime.tracebacks import last_error
-from tests.helpers import TINY, losses, sics, write_rows
+from tests.helpers import TINY, sics, write_rows
 
 
 def test_a_crash_and_a_hang_fail_their_steps_and_the_others_go_on(tmp_path, monkeypatch):
@@ -22,7 +24,7 @@ def test_a_crash_and_a_hang_fail_their_steps_and_the_others_go_on(tmp_path, monk
         monkeypatch.setattr(workspace, "_SECONDS_PER_COMMAND", 0.2)
         work.run(module="hang")
 
-    crash, after, hung, last = prove(
+    crash, after, hung, last = run_steps(
         [
             PlannedStep("crash", lambda work, _: work.run(module="crash")),
             PlannedStep("after", lambda *_: None, needs="crash"),
@@ -40,21 +42,21 @@ def test_a_crash_and_a_hang_fail_their_steps_and_the_others_go_on(tmp_path, monk
 @pytest.mark.parametrize(("loss", "cause"), [(2.01, "differ by 0.50%"), (float("nan"), "differ")])
 def test_other_losses_fail_a_training_step(loss, cause):
     def check(work, figures):
-        (reference := work.folder / training.REFERENCE).mkdir()
+        (reference := work.folder / REFERENCE).mkdir()
         write_rows(reference / "metrics.jsonl", [{"loss": 3}, {"eval_n": 1}, {"loss": 2}])
         figures["losses"] = [3, loss]
-        training._compare(work, figures, training.REFERENCE, "fp32")
+        _compare_losses(work, figures, REFERENCE, "fp32")
 
-    (step,) = prove([PlannedStep("zero2", check)])
+    (step,) = run_steps([PlannedStep("zero2", check)])
     assert step.status == "failed" and cause in step.reason
 
 
 def test_a_problem_of_the_plain_doctor_fails_the_first_step(tmp_path, monkeypatch):
     (tmp_path / "torch.py").write_text("raise OSError('libcudart.so is missing')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    monkeypatch.setattr(run, "STEPS", run.STEPS[:1])
-    result = sics("doctor", "--full", "--out", tmp_path / "proof.json")
-    (step,) = json.loads((tmp_path / "proof.json").read_text())["steps"]
+    monkeypatch.setattr(self_test, "STEPS", self_test.STEPS[:1])
+    result = sics("doctor", "--full", "--out", tmp_path / "self_test.json")
+    (step,) = json.loads((tmp_path / "self_test.json").read_text())["steps"]
     assert (result.returncode, step["name"], step["status"]) == (1, "installation", "failed")
     assert "libcudart.so is missing" in step["reason"]
 
@@ -62,7 +64,7 @@ def test_a_problem_of_the_plain_doctor_fails_the_first_step(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["--out=proof.json"], "Add --full"),
+        (["--out=self_test.json"], "Add --full"),
         (["--full", "--recipe=qwen"], "no recipe 'qwen'"),
         (["--full", "--out=."], "is a folder"),
         (["--full", "--recipe=mine.yaml", "--out=mine.yaml"], "also an input"),
@@ -76,7 +78,7 @@ def test_bad_flags_are_refused_before_the_first_step(words, cause, tmp_path):
 
 def test_a_7b_recipe_is_skipped_on_a_cpu_with_its_real_size(warm_python, monkeypatch):
     monkeypatch.setattr("sys.executable", warm_python)
-    steps = list(prove(plan(load_recipe("qwen2.5-vl-7b-1gpu"))[-3:]))
+    steps = list(run_steps(plan(load_recipe("qwen2.5-vl-7b-1gpu"))[-3:]))
     assert [step.status for step in steps] == ["skipped"] * 3
     assert steps[0].reason == "8.3 billion parameters need a GPU"
 
@@ -89,11 +91,14 @@ def test_random_weights_in_shards_load_whole(qwen, data, tmp_path, monkeypatch):
     assert model.dtype == torch.bfloat16
 
 
-def test_the_stock_trainer_does_the_same_training(train, qwen, data):
-    settings = TINY | real_shape.PLAIN_SETTINGS | {"batch_size": 2, "group_size": 1}
-    judge = train(**settings)
-    recipe = load_recipe("qwen2.5-vl-7b", settings | {"data": data, "output_dir": judge})
-    assert train_stock(recipe) == pytest.approx(losses(judge), abs=1e-4)
+@pytest.mark.slow
+def test_the_stock_trainer_does_the_same_training(qwen, pairs_file, warm_python):
+    settings = [f"{key}={value}" for key, value in (TINY | {"batch_size": 2}).items()]
+    flags = "--recipe=qwen2.5-vl-7b", f"--model={qwen}", "--subjects=s0,s1,s2,s3"
+    command = warm_python, "-m", "scripts.bench_training", pairs_file, *flags, *settings
+    result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert float(result.stdout.split("losses within ")[1]) < 1e-4
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from sics import load_judge, read_pairs, score_pairs
-from sics.doctor.run import STEPS, plan, prove
+from sics.doctor.self_test import STEPS, plan, run_steps
 from sics.pipeline.state import RunOptions
 from sics.pipeline.training import default_recipe
 from sics.runtime.gpus import list_gpus
@@ -13,13 +13,13 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(scope="module")
-def proof():
-    return {step.name: step for step in prove(plan())}
+def self_test():
+    return {step.name: step for step in run_steps(plan())}
 
 
 @pytest.mark.parametrize("name", [step.name for step in STEPS])
-def test_a_step_of_the_full_doctor_passes(proof, name):
-    step = proof[name]
+def test_a_step_of_the_full_doctor_passes(self_test, name):
+    step = self_test[name]
     if step.status == "skipped":
         pytest.skip(step.reason)
     assert step.status == "passed", "\n".join([step.reason, *step.log])

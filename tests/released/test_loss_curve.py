@@ -14,8 +14,8 @@ CURVES = [
     ),
     (
         "smolvlm",
-        ORDINAL | {"lora_whitening": 4, "explanations": False, "group_size": 1},
-        [6.3904, 6.4486, 6.6502, 4.7882, 5.0338, 5.4753],
+        ORDINAL | {"explanations": False, "group_size": 1},
+        [6.3904, 6.4486, 6.8795, 4.8864, 5.3981, 5.448],
     ),
 ]
 

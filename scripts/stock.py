@@ -1,72 +1,38 @@
-"""A judge's work, done as the documentation of TRL and transformers shows."""
+"""Training and scoring as the documentation of TRL and transformers shows, for comparisons."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 from datasets import Dataset
-from peft import LoraConfig, PeftModel
-from PIL.Image import Image
+from peft import LoraConfig
 
-from sics.chat.prompts import assistant, before_score, build_messages
 from sics.dataset import TRAIN_FILE
-from sics.images.loading import load_image
+from sics.doctor.worker import StockJudge
 from sics.judge_folder import read_judge_info
 from sics.recipe import Recipe
 from sics.records import Pair
 from sics.runtime.devices import Runtime, flash_attention_problem, has_bf16, has_gpu
-from sics.vlm.loading import nf4_options
-from sics.vlm.model_spec import resolve_model
 
 # The recipe's settings that `SFTConfig` has under the same name.
 _SAME_NAME = {"learning_rate", "warmup_steps", "weight_decay", "max_grad_norm", "seed"}
 _SAME_NAME |= {"activation_checkpointing"}
 
+# Random weights never end a reply. A trained judge's has about this many tokens.
+_REPLY_TOKENS = 50
 
-class StockJudge:
-    """The base model, the processor and the prompt of a judge that writes its score first."""
 
-    def __init__(self, judge: Path) -> None:
-        self.folder, self._spec = judge, resolve_model(str(judge))
-        self.processor = transformers.AutoProcessor.from_pretrained(judge)
+def stock_scorer(judge: Path) -> Callable[[Sequence[Pair]], None]:
+    stock = StockJudge(judge)
+    model = stock.load(Runtime().resolve())
+    lengths = {"min_new_tokens": _REPLY_TOKENS, "max_new_tokens": _REPLY_TOKENS}
 
-    def load_base(self, bf16: bool, device: str, **options: Any) -> Any:
-        dtype = torch.bfloat16 if bf16 else torch.float32
-        if self._spec.nf4:
-            options |= nf4_options(self._spec, dtype, device)
-        loader, folder = transformers.AutoModelForImageTextToText, self._spec.base.folder
-        return loader.from_pretrained(folder, dtype=dtype, **options).to(device)
+    def generate(pairs: Sequence[Pair]) -> None:
+        model.generate(**stock.batch(pairs).to(model.device), **lengths, do_sample=False).cpu()
 
-    def load(self, runtime: Runtime) -> Any:
-        model = self.load_base(runtime.precision == "bf16", str(runtime.device))
-        return PeftModel.from_pretrained(model, self.folder, torch_device="cpu").eval()
-
-    def images(self, paths: Sequence[Path]) -> list[Image]:
-        budget = self._spec.prompting.max_pixels
-        return [self._spec.family.resize(load_image(path, budget), budget) for path in paths]
-
-    def batch(self, pairs: Sequence[Pair], opening: str = "") -> Any:
-        messages = build_messages(self._spec.prompting.rubric, "score-first", 1)
-        flags = {"continue_final_message" if opening else "add_generation_prompt": True}
-        turns = [*messages, assistant(opening)] if opening else messages
-        texts = [self.processor.apply_chat_template(turns, **flags)] * len(pairs)
-        padding = {"padding": True, "padding_side": "left", "add_special_tokens": False}
-        images = [self.images(pair.images) for pair in pairs]
-        return self.processor(text=texts, images=images, return_tensors="pt", **padding)
-
-    @torch.no_grad()
-    def score(self, model: Any, pair: Pair) -> float:
-        rubric, batch = self._spec.prompting.rubric, self.batch([pair], before_score("score-first"))
-        logits = model(**batch.to(model.device), logits_to_keep=1).logits[0, -1].float().cpu()
-        digits = self.processor.tokenizer.convert_tokens_to_ids(list(rubric.digits))
-        return float(logits[digits].softmax(-1) @ torch.tensor(rubric.levels).float())
-
-    def generate(self, model: Any, pairs: Sequence[Pair], tokens: int) -> None:
-        batch = self.batch(pairs).to(model.device)
-        model.generate(**batch, min_new_tokens=tokens, max_new_tokens=tokens, do_sample=False).cpu()
+    return generate
 
 
 def train_stock(recipe: Recipe) -> list[float]:

@@ -1,4 +1,4 @@
-"""The proof's steps, in order."""
+"""`sics doctor --full`: the self-test's steps, in order."""
 
 import os
 import time
@@ -7,14 +7,43 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel
 
 from sics.io.cache_paths import cache_folder
+from sics.judge_folder import Versioned
 from sics.recipe import Recipe
 
-from . import real_shape, scoring, training
-from .report import Figures, ProofStep, Status, StepFailed, StepSkipped, expect
-from .workspace import Workspace
+from . import steps
+from .workspace import Figures, StepFailed, StepSkipped, Workspace, expect
+
+Status = Literal["passed", "failed", "skipped"]
+
+
+class StepResult(BaseModel):
+    name: str
+    status: Status
+    reason: str | None = None
+    seconds: float
+    figures: Figures = {}
+    log: list[str] = []
+    """The last lines of the command that failed."""
+
+    def __str__(self) -> str:
+        detail = self.reason or _one_line(self.figures)
+        return f"{self.status:8}{self.name:20}{self.seconds:4.0f} s  {detail}"
+
+
+class SelfTestReport(Versioned):
+    steps: list[StepResult]
+
+
+def _one_line(figures: Figures) -> str:
+    def text(value: object) -> str:
+        return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+    return ", ".join(f"{k} {text(v)}" for k, v in figures.items() if not isinstance(v, list))
 
 
 class PlannedStep(NamedTuple):
@@ -43,17 +72,17 @@ def _problems(work: Workspace, status: int | None) -> list[str]:
 
 STEPS = (
     PlannedStep("installation", _installation),
-    PlannedStep("tiny-model", training.tiny_model),
-    PlannedStep("training", training.in_fp32, "tiny-model"),
-    PlannedStep("bf16", training.in_bf16, "training"),
-    PlannedStep("flash-attention", training.with_flash_attention, "bf16"),
-    PlannedStep("qlora", training.with_qlora, "training"),
-    PlannedStep("zero2", partial(training.under_zero, 2), "training"),
-    PlannedStep("zero3", partial(training.under_zero, 3), "training"),
-    PlannedStep("resume", training.stopped_and_resumed, "training"),
-    PlannedStep("scoring", scoring.local, "training"),
-    PlannedStep("serve-embedded", scoring.embedded, "scoring"),
-    PlannedStep("serve-vllm", scoring.vllm, "scoring"),
+    PlannedStep("tiny-model", steps.tiny_model),
+    PlannedStep("training", steps.in_fp32, "tiny-model"),
+    PlannedStep("bf16", steps.in_bf16, "training"),
+    PlannedStep("flash-attention", steps.with_flash_attention, "bf16"),
+    PlannedStep("qlora", steps.with_qlora, "training"),
+    PlannedStep("zero2", partial(steps.under_zero, 2), "training"),
+    PlannedStep("zero3", partial(steps.under_zero, 3), "training"),
+    PlannedStep("resume", steps.stopped_and_resumed, "training"),
+    PlannedStep("scoring", steps.scored_locally, "training"),
+    PlannedStep("serve-embedded", steps.served_embedded, "scoring"),
+    PlannedStep("serve-vllm", steps.served_by_vllm, "scoring"),
 )
 
 
@@ -62,25 +91,25 @@ def plan(recipe: Recipe | None = None) -> list[PlannedStep]:
         return list(STEPS)
     return [
         *STEPS,
-        PlannedStep("recipe-model", partial(real_shape.model, recipe)),
-        PlannedStep("recipe-training", partial(real_shape.training, recipe), "recipe-model"),
-        PlannedStep("recipe-scoring", partial(real_shape.scoring, recipe), "recipe-training"),
+        PlannedStep("recipe-model", partial(steps.recipe_model, recipe)),
+        PlannedStep("recipe-training", partial(steps.recipe_training, recipe), "recipe-model"),
+        PlannedStep("recipe-scoring", steps.recipe_scoring, "recipe-training"),
     ]
 
 
-def prove(steps: list[PlannedStep]) -> Generator[ProofStep, None, None]:
+def run_steps(planned: list[PlannedStep]) -> Generator[StepResult, None, None]:
     """Run the steps in a temporary folder. A step that fails stops only those that need it."""
     statuses: dict[str | None, Status] = {None: "passed"}
     with TemporaryDirectory(prefix="sics-doctor-") as scratch:
         work = Workspace(Path(scratch))
-        for step in steps:
+        for step in planned:
             outcome = _attempt(step, work, statuses[step.needs])
             statuses[step.name] = outcome.status
             yield outcome
 
 
-def _attempt(step: PlannedStep, work: Workspace, needed: Status) -> ProofStep:
-    outcome, start = ProofStep(name=step.name, status="passed", seconds=0), time.monotonic()
+def _attempt(step: PlannedStep, work: Workspace, needed: Status) -> StepResult:
+    outcome, start = StepResult(name=step.name, status="passed", seconds=0), time.monotonic()
     try:
         if needed != "passed":
             raise StepSkipped(f"it needs the {step.needs} step, which did not pass")
