@@ -8,8 +8,8 @@ from sics import InputError, Rating, check_pairs, import_pairs, read_pairs
 from sics.chat.prompts import Reply
 from sics.data_prep.sft.build import build_dataset
 from sics.data_prep.sft.examples import target
+from sics.runtime.ranks import Ranks
 from sics.train.data.dataset import read_training_data
-from sics.train.distributed.ranks import Ranks
 from tests.helpers import pair_rows, rating, read_lines, sics, write_rows
 
 

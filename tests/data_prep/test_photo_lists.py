@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from sics import InputError, build_dataset, read_pairs
+from sics.runtime.ranks import Ranks
 from sics.train.data.dataset import read_training_data
-from sics.train.distributed.ranks import Ranks
 from tests.helpers import pair_rows, picture, rating, read_lines, sics, write_rows
 
 SUBJECTS = {f"{name}{n}": name for name in ("dog", "cat", "car", "mug", "hat") for n in (1, 2, 3)}

@@ -8,8 +8,8 @@ from PIL import Image
 
 import sics
 from sics.judge_folder import read_judge_info
+from sics.runtime.ranks import Ranks
 from sics.train.data.dataset import read_training_data
-from sics.train.distributed.ranks import Ranks
 from tests.conftest import built_once
 from tests.helpers import SICS, pair_rows, picture, served, write_rows
 from tests.serve.calls import needs_vllm, score

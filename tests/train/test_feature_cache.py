@@ -7,9 +7,9 @@ from safetensors.torch import save, save_file
 from sics import load_judge
 from sics.io.cache_paths import features_folder
 from sics.judge_folder import read_judge_info
+from sics.runtime.ranks import Ranks
 from sics.train.data.dataset import read_training_data
 from sics.train.data.feature_cache import FeatureCache, VisionFeatureCache
-from sics.train.distributed.ranks import Ranks
 from sics.vlm.loading import load_inputs
 from sics.vlm.model_spec import resolve_model
 from sics.vlm.processing import EncodedImage

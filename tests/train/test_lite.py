@@ -16,10 +16,10 @@ from sics import InputError, load_judge, load_rubric, score_pairs
 from sics.data_prep.sft.build import build_dataset
 from sics.lite.config import load_lite_config, read_lite_info
 from sics.recipe import load_recipe, parse_changes
+from sics.runtime.ranks import Ranks
 from sics.statistics import correlate
 from sics.train.data.dataset import read_training_data
 from sics.train.data.sampler import BatchPlan, GlobalBatchSampler
-from sics.train.distributed.ranks import Ranks
 from sics.train.job import TrainingJob
 from sics.train.lite.pseudo_labels import pseudo_labelled_pairs
 from sics.train.lite.train import train_lite

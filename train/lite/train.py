@@ -21,6 +21,7 @@ from sics.lite.config import (
 from sics.rubric import DEFAULT_MAX_PIXELS, Rubric, load_rubric
 from sics.runtime.extras import require
 from sics.runtime.logs import log
+from sics.runtime.ranks import Ranks
 
 from ..data.dataset import (
     TrainingData,
@@ -29,7 +30,6 @@ from ..data.dataset import (
     read_training_data,
     why_no_lite,
 )
-from ..distributed.ranks import Ranks
 from ..model_card import write_card
 
 if TYPE_CHECKING:

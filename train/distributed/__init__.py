@@ -1,1 +1,0 @@
-"""Processes, nodes and DeepSpeed."""
