@@ -16,7 +16,7 @@ from sics.rubric import load_rubric
 from sics.runtime.logs import counted, log
 
 from .curation.commands import caption
-from .formats.base import ReadOptions
+from .importing.columns import ReadOptions
 from .importing.ratings import RatingOptions
 from .importing.run import import_pairs
 from .labelling.commands import label, select
@@ -113,7 +113,7 @@ def check(
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Find broken images, duplicates, leaks and doubtful ratings."""
-    from .checks.run import SHEET_FILE, check_pairs
+    from .checks import SHEET_FILE, check_pairs
 
     report = check_pairs(pairs, out, test, rubric, overwrite=overwrite)
     print(*report.summary, sep="\n")

@@ -58,7 +58,7 @@ def _diagnose() -> None:
 def _self_test(out: Path | None, recipe: str | None, overwrite: bool) -> None:
     inputs = [find_config(recipe, "recipe", "recipes")] if recipe else []
     with (
-        claim(out, inputs=inputs, overwrite=overwrite, mark='"steps"')
+        claim(out, inputs=inputs, overwrite=overwrite, signature='"steps"')
         if out
         else nullcontext() as output
     ):

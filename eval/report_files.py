@@ -7,14 +7,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from sics.io.files import check_outputs, staged
-from sics.io.outputs import NOT_OURS, Claim, claim, has_mark
+from sics.io.outputs import NOT_OURS, Claim, claim, has_signature
 from sics.reports.html import REPORT_FILE
 from sics.reports.tables import FORMS, TABLES_FOLDER
 
 from .gallery import GALLERY_FILE, PICTURES_FOLDER
 
 _JSON_FILES = ("alignment.json", "leaderboard.json")
-_MARK = '"judges"'
+_SIGNATURE = '"judges"'
 
 
 @contextmanager
@@ -29,7 +29,9 @@ def claim_report(
     out = json_file.parent
     files = json_file, out / REPORT_FILE, out / GALLERY_FILE
     folders = [out / PICTURES_FOLDER, out / "scores", *folders]
-    with claim(*files, inputs=inputs, overwrite=overwrite, mark=_MARK, folders=folders) as output:
+    with claim(
+        *files, inputs=inputs, overwrite=overwrite, signature=_SIGNATURE, folders=folders
+    ) as output:
         check_outputs([out / TABLES_FOLDER / "table.md", *filter(Path.exists, tables)], inputs)
         if tables and not json_file.exists():
             output.protect(NOT_OURS, min(tables))
@@ -38,7 +40,7 @@ def claim_report(
 
 def earlier_results(out: Path) -> list[Path]:
     """The JSON file of an earlier report of either kind, which must not outlast its page."""
-    return [out / name for name in _JSON_FILES if has_mark(out / name, _MARK)]
+    return [out / name for name in _JSON_FILES if has_signature(out / name, _SIGNATURE)]
 
 
 def find_tables(out: Path, names: Collection[str], prefixes: str | tuple[str, ...]) -> list[Path]:

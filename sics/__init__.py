@@ -25,10 +25,10 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 # A stage is imported at its first use.
 _STAGE_MODULES = {
-    "ReadOptions": "sics.data_prep.formats.base",
+    "ReadOptions": "sics.data_prep.importing.columns",
     "RatingOptions": "sics.data_prep.importing.ratings",
     "import_pairs": "sics.data_prep.importing.run",
-    "check_pairs": "sics.data_prep.checks.run",
+    "check_pairs": "sics.data_prep.checks",
     "build_dataset": "sics.data_prep.sft.build",
     "train_judge": "sics.train.train",
     "train_lite": "sics.train.lite.train",

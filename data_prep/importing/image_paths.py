@@ -26,7 +26,7 @@ class ImageResolver:
         self.missing: dict[Path, None] = {}
 
     def paths(self, cell: object, folder: Path) -> list[Path | Reference]:
-        """Resolve a list of images or marked references, or text with `|` between the paths."""
+        """Resolve a list of images or `Reference` fields, or text with `|` between the paths."""
         if isinstance(cell, str) and _JSON.match(cell):
             with suppress(ValueError, RecursionError):
                 cell = json.loads(cell)

@@ -15,8 +15,8 @@ from sics.records import Source
 from sics.rubric import Rubric, load_rubric
 from sics.statistics import Scale, rescale
 
-from ..formats.base import ParsedSource
-from .merge_rows import UNNAMED
+from .columns import ParsedSource
+from .merging import UNNAMED
 
 # A match decides nothing. It only makes the import ask who the rater is.
 _MODEL_NAME = re.compile(

@@ -19,13 +19,11 @@ from sics.preferences import preferences_of, set_preferences
 from sics.records import Pair, Rating
 from sics.rubric import Rubric
 
-from ..formats import image_folders
-from ..formats.base import LeftOutError, ParsedSource, Rank, ReadOptions
-from ..formats.detect import open_source
 from ..namesakes import Namesakes, settle_namesakes
+from .columns import LeftOutError, ParsedSource, Rank, ReadOptions
+from .formats import open_source, read_image_folder
 from .image_paths import ImageResolver
-from .merge_rows import UNNAMED, RowMerger
-from .rankings import Rankings
+from .merging import UNNAMED, Rankings, RowMerger
 from .ratings import Assumptions, RatingOptions, read_ratings, read_source
 
 _TEXT_FIELDS = ("id", "subject", "generator", "prompt")
@@ -110,7 +108,7 @@ def pair_folders(
 ) -> list[Pair]:
     """Pair each generated image with a photo of the subject that its path names."""
     folders = [outputs, *more]
-    sources = (image_folders.read(folder, references, pattern, folders) for folder in folders)
+    sources = (read_image_folder(folder, references, pattern, folders) for folder in folders)
     rows = [row for source in sources for row in source.rows]
     if problems := [f"{origin}: {row}" for origin, row in rows if isinstance(row, PairError)]:
         advice = "To leave them out, make the pairs with `sics data import --skip-refused`."

@@ -16,9 +16,9 @@ from sics.records import SELECTED_FOR, Pair
 from sics.references import Reference, load_reference
 from sics.rubric import Rubric, load_rubric
 
-from ..formats.label_studio import PAIR_KEY, RUBRIC_KEY, TaskRubric
-from ..rating.tasks import read_pairs_to_rate
-from ..sft.marks import bad_marks
+from ..importing.label_studio import PAIR_KEY, RUBRIC_KEY, TaskRubric
+from ..rating.questions import read_pairs_to_rate
+from ..sft.examples import unusable_references
 
 CONFIG_FILE = "config.xml"
 TASKS_FILE = "tasks.json"
@@ -31,14 +31,14 @@ def write_tasks(
 ) -> int:
     """Write the project. Raters see shuffled pairs, with no file name, generator or rating."""
     files, images = (out / TASKS_FILE, out / CONFIG_FILE), out / IMAGES_FOLDER
-    with claim(*files, inputs=[pairs], overwrite=overwrite, mark=PAIR_KEY, folders=[images]):
+    with claim(*files, inputs=[pairs], overwrite=overwrite, signature=PAIR_KEY, folders=[images]):
         check_outputs([images / "_"])
         return _write_project(pairs, out, load_rubric(rubric), seed)
 
 
 def _write_project(pairs: Path, out: Path, loaded_rubric: Rubric, seed: int) -> int:
     rows = read_pairs_to_rate(
-        pairs, loaded_rubric, lambda rows: [*Fingerprints().check(rows), *bad_marks(rows)]
+        pairs, loaded_rubric, lambda rows: [*Fingerprints().check(rows), *unusable_references(rows)]
     )
     stored = TaskRubric.model_validate(loaded_rubric, from_attributes=True)
     is_default = loaded_rubric == load_rubric()

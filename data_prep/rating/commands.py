@@ -21,10 +21,9 @@ from sics.runtime.origins import clean_origins, server_key
 from sics.runtime.processes import LOOPBACK
 from sics.runtime.threads import prefetch_map
 
-from .desk import RatingDesk
-from .questions import plan_questions
+from .questions import plan_questions, read_pairs_to_rate
+from .queue import QuestionQueue
 from .store import AnswerStore
-from .tasks import read_pairs_to_rate
 from .web import RatingServer, RatingSite
 
 app = typer.Typer()
@@ -71,8 +70,8 @@ def rate(
     page = files(__package__).joinpath("templates/page.html").read_bytes()
     with claim(out, inputs=inputs, overwrite=overwrite) as output:
         output.check_link()
-        desk = RatingDesk(questions, AnswerStore(rows, output.path, loaded, overwrite), loaded)
-        site = RatingSite(desk, page, task, key, clean_origins(allow_origin or []))
+        queue = QuestionQueue(questions, AnswerStore(rows, output.path, loaded, overwrite), loaded)
+        site = RatingSite(queue, page, task, key, clean_origins(allow_origin or []))
         try:
             server = RatingServer(host, port, site)
         except OSError as error:
@@ -88,7 +87,7 @@ def rate(
             with server:
                 server.serve_forever()
         finally:
-            print(*desk.summary(), sep="\n")
+            print(*queue.summary(), sep="\n")
 
 
 def _unreadable(pairs: Sequence[Pair]) -> Iterator[str]:

@@ -18,7 +18,7 @@ from sics.references import load_reference
 from sics.runtime.logs import log
 from sics.runtime.origins import foreign_header
 
-from .desk import RaterRequest, RatingDesk
+from .queue import QuestionQueue, RaterRequest
 
 _MAX_BODY_BYTES = 2**16
 _IMAGE_PIXELS = 2048 * 2048
@@ -30,7 +30,7 @@ _POLICY = (
 
 @dataclass(frozen=True)
 class RatingSite:
-    desk: RatingDesk
+    queue: QuestionQueue
     page: bytes
     task: dict[str, Any]
     """What every rater's page is told: the rubric and the kind of question."""
@@ -81,17 +81,17 @@ class _RatingHandler(BaseHTTPRequestHandler):
         site, path = self.server.site, self.path.partition("?")[0]
         self._check_access(is_page=path == "/")
         actions = {
-            "/resume": site.desk.resume,
-            "/answer": site.desk.answer,
-            "/undo": site.desk.undo,
+            "/resume": site.queue.resume,
+            "/answer": site.queue.answer,
+            "/undo": site.queue.undo,
         }
         if self.command == "POST" and path in actions:
             view = actions[path](RaterRequest.model_validate_json(self._read_body()))
             return "application/json", json.dumps(view | site.task).encode()
         if self.command == "GET" and path == "/":
             return "text/html; charset=utf-8", site.page
-        if (match := _IMAGE_ROUTE.fullmatch(path)) and match[1] in site.desk.questions:
-            pairs = site.desk.questions[match[1]].pairs
+        if (match := _IMAGE_ROUTE.fullmatch(path)) and match[1] in site.queue.questions:
+            pairs = site.queue.questions[match[1]].pairs
             images = [*pairs[0].marked_references, *(pair.images[-1] for pair in pairs)]
             for source in images[int(match[2]) :][:1]:
                 # A file's own metadata often names its generator, so only its pixels are sent.

@@ -14,8 +14,7 @@ from sics.runtime.logs import log
 
 from ..namesakes import Namesakes, settle_namesakes
 from .dataset_files import BuildOptions, claim_dataset, write_dataset
-from .examples import unusable
-from .marks import SEVERAL_SUBJECTS, bad_marks, has_several_subjects
+from .examples import SEVERAL_SUBJECTS, has_several_subjects, unusable, unusable_references
 from .rubrics import RubricNames, Rubrics
 from .split import name_subjects, split_pairs
 
@@ -115,7 +114,7 @@ def _read_all(
         used = labelled(pairs) if skip_unrated else pairs
         groups = rubrics.group(rubrics.one_per_pair(used))
         problems = [text for rubric, group in groups.items() for text in unusable(group, rubric)]
-        return [*problems, *index.check(used), *bad_marks(used)]
+        return [*problems, *index.check(used), *unusable_references(used)]
 
     pairs_per_file = []
     problems: list[str] = []

@@ -26,8 +26,15 @@ from sics.records import Pair, ground_truth
 from sics.reports.tables import Cell, Table, escape_markdown
 from sics.rubric import Rubric
 
-from .examples import balanced, example_row, preference_row, sharegpt_row, target
-from .marks import CUT_FOLDER, with_cut_references
+from .examples import (
+    CUT_FOLDER,
+    balanced,
+    example_row,
+    preference_row,
+    sharegpt_row,
+    target,
+    with_cut_references,
+)
 from .rubrics import Rubrics
 from .split import Split
 
@@ -42,30 +49,24 @@ _FILES += _SHAREGPT_FILES.values()
 @dataclass(frozen=True)
 class BuildOptions:
     rubric: Rubric
+    """The judge's default."""
     seed: int
     soft_targets: bool
     balance: bool
     sharegpt: bool
-    mixed: Rubrics | None = None
-    """If set, it gives each pair's rubric, and `rubric` is the judge's default."""
-
-    def rubric_of(self, pair: Pair) -> Rubric:
-        return self.mixed.of(pair) if self.mixed else self.rubric
-
-    def group(self, pairs: Sequence[Pair]) -> dict[Rubric, list[Pair]]:
-        return self.mixed.group(pairs) if self.mixed else {self.rubric: list(pairs)}
+    rubrics: Rubrics
 
 
 def claim_dataset(out: Path, inputs: list[Path], overwrite: bool) -> AbstractContextManager[Claim]:
     files, folders = (out / name for name in _FILES), [out / CUT_FOLDER]
-    return claim(*files, inputs=inputs, overwrite=overwrite, mark='"splits"', folders=folders)
+    return claim(*files, inputs=inputs, overwrite=overwrite, signature='"splits"', folders=folders)
 
 
 def write_dataset(split: Split, form: BuildOptions, out: Path) -> DatasetInfo:
     parts = {"train": split.train, "validation": split.validation, "test": split.test}
     parts = {name: part for name, part in parts.items() if part}
-    rubrics = form.group(split.train)
-    if unlearned := {form.rubric_of(p).name for p in split.validation} - {r.name for r in rubrics}:
+    rubrics = form.rubrics.group(split.train)
+    if unlearned := {form.rubrics.of(p).name for p in split.validation} - {r.name for r in rubrics}:
         raise InputError(
             f"only held-out subjects have ratings by {', '.join(sorted(unlearned))}. "
             "Add such ratings of other subjects, or try another --seed."
@@ -102,7 +103,7 @@ def write_dataset(split: Split, form: BuildOptions, out: Path) -> DatasetInfo:
             texts[file] = _example_lines(part, comparisons, form, out, bool(info.more_rubrics))
         if form.sharegpt:
             file = _SHAREGPT_FILES[name]
-            texts[file] = (to_lines([sharegpt_row(pair, form.rubric_of(pair))]) for pair in part)
+            texts[file] = (to_lines([sharegpt_row(pair, form.rubrics.of(pair))]) for pair in part)
             entry = {"file_name": file, "formatting": "sharegpt", "columns": _SHAREGPT_COLUMNS}
             registered[f"sics_{name}"] = entry
             texts[_LLAMA_FACTORY_FILE] = [json.dumps(registered, indent=2) + "\n"]
@@ -124,10 +125,10 @@ def _example_lines(
         return to_lines([row | {"rubric": rubric.name} if name_rubrics else row])
 
     for pair in pairs:
-        rubric = form.rubric_of(pair)
+        rubric = form.rubrics.of(pair)
         yield line(example_row(pair, rubric, out, form.soft_targets), rubric)
     for votes in comparisons:
-        rubric = form.rubric_of(votes[0].first)
+        rubric = form.rubrics.of(votes[0].first)
         yield line(preference_row(votes, rubric, out), rubric)
 
 
@@ -165,7 +166,7 @@ def _card(info: DatasetInfo, parts: dict[str, list[Pair]], form: BuildOptions) -
         ([name, s.pairs, len(s.subjects), *s.levels.values()] for name, s in info.splits.items()),
     )
     if info.more_rubrics:
-        groups = list(map(form.group, parts.values()))
+        groups = list(map(form.rubrics.group, parts.values()))
         sizes: list[list[Cell]] = [
             [r.name, *(len(group.get(r, [])) for group in groups)] for r in info.rubrics
         ]

@@ -1,7 +1,8 @@
-"""How well a judge agrees with the raters, and whether one agrees better than another."""
+"""How well judges agree with the raters, which judge agrees best, and how well raters agree."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
+from statistics import fmean
 from typing import Annotated, Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ from sics.statistics import (
     nearest_whole,
     weighted_kappa,
     why_undefined,
+    with_ties,
 )
 
 from ..bootstrap import SUBJECTS_TO_TELL_APART, Bootstrap, Codes, Interval, pairwise_accuracy
@@ -209,3 +211,37 @@ def _closeness(rated: RatedPairs, judged: JudgeScores) -> Closeness | None:
         kappa=weighted_kappa(judge_levels, rater_levels),
         alpha=krippendorff_alpha(np.column_stack([scores, means]).tolist()),
     )
+
+
+class Rater(Correlations):
+    judges: dict[str, Correlations]
+
+
+class Ceiling(BaseModel):
+    alpha: float | None
+    raters: dict[str, Rater]
+    note: str | None = None
+
+
+def find_ceiling(rated: RatedPairs, judges: Mapping[str, JudgeScores]) -> Ceiling:
+    shared: dict[str, list[tuple[int, float, float]]] = {}
+    for index, pair in enumerate(rated.pairs):
+        for rating in pair.ratings:
+            if others := [other.score for other in pair.ratings if other.rater != rating.rater]:
+                row = index, rating.score, fmean(others)
+                shared.setdefault(rating.rater, []).append(row)
+    if not shared:
+        return Ceiling(alpha=None, raters={}, note="no pair's mean is of two raters")
+    raters = {}
+    for name, rows in sorted(shared.items()):
+        indices, scores, rest = map(np.array, zip(*rows, strict=True))
+        rest, by_judge = with_ties(rest), {}
+        for judge, judged in judges.items():
+            scored = judged.scored[indices]
+            by_judge[judge] = correlate(judged.scores[indices[scored]], rest[scored])
+        result = correlate(scores, rest)
+        result.note = result.note and result.note.replace("the judge", "the rater")
+        raters[name] = Rater(**vars(result), judges=by_judge)
+    alpha = krippendorff_alpha([rating.score for rating in p.ratings] for p in rated.pairs)
+    note = "the ratings never differ" if alpha is None else None
+    return Ceiling(alpha=alpha, raters=raters, note=note)

@@ -8,8 +8,8 @@ from sics.scoring.disagreements import rating_gaps
 from sics.statistics import preference_hits
 
 from ..gallery import GalleryItem
+from .dimensions import listed_dimensions
 from .inputs import JudgeScores, RatedPairs
-from .sections.dimensions import listed_dimensions
 
 DISAGREEMENT = (
     "Disagreement is the gap between a pair's rating and the rating of the same rank as its score. "

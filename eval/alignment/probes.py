@@ -73,7 +73,7 @@ def make_probes(pairs: Sequence[Pair], folder: Path, seed: int) -> dict[str, lis
             "new surround": augmentations.on_plain_ground(photo, random),
             "recoloured": augmentations.recolour(photo, random)[0],
         }
-        # A generator of its own, so that a seed gives the other probes as earlier releases did.
+        # With its own generator, a skipped copy does not change the next subject's probes.
         variants |= _spoilt_copies(photo, Random(seed + index))
         for name, variant in variants.items():
             variant.save(path := folder / f"{index} {name}.png", compress_level=1)

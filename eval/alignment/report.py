@@ -14,10 +14,10 @@ from ..bootstrap import RESAMPLES
 from ..gallery import GALLERY_FILE, PICTURES_FOLDER
 from ..report_files import find_tables, write_page_and_json
 from . import charts, probes, summary
+from .dimensions import listed_dimensions
 from .inputs import JudgeScores, RatedPairs
 from .results import Alignment
-from .sections.dimensions import listed_dimensions
-from .tables import NAMES, PREFIXES, file_name, tabulate
+from .summary import NAMES, PREFIXES, file_name, tabulate
 
 ALIGNMENT_FILE = "alignment.json"
 _RUBRIC_PREFIX = "rubric-"

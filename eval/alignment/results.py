@@ -13,15 +13,14 @@ from sics.records import IF_SET, Rating, Score, Source
 from sics.statistics import kendall
 from sics.subjects import subject_of
 
-from .agreement import Agreement, Comparison, Estimates, Estimator, rank
+from .agreement import Agreement, Ceiling, Comparison, Estimates, Estimator, find_ceiling, rank
 from .breakdown import Breakdown, break_down
 from .calibration import Calibration, calibrate
+from .dimensions import dimensions_of, ratings_on, scores_on
 from .inputs import JudgeScores, RatedPairs, Scale
-from .inter_rater import Ceiling, find_ceiling
 from .leakage import Overlap, find_overlaps, held_out
 from .preferences import PreferenceResults, PreferenceTest
 from .probes import Probe
-from .sections.dimensions import dimensions_of, ratings_on, scores_on
 from .trust import DEFAULT_TRUST_KENDALL, assess_trust
 
 _NOT_POOLED = "the pairs have several rubrics. Each has its own figures, under `rubrics`"

@@ -25,9 +25,9 @@ from ..gallery import GALLERY_FILE, with_gallery
 from ..judge_arguments import NOT_TRAINED, JudgeArgument, as_specs, learned_rubrics, stated_training
 from ..report_files import claim_report, earlier_results
 from .breakdown import fields_in, group_pairs
+from .dimensions import dimensions_of, read_dimension_scores
 from .gallery import DISAGREEMENT, gallery_items
-from .ground_truth import raters_behind
-from .inputs import RatedPairs, Scale, take_rater
+from .inputs import RatedPairs, Scale, raters_behind, take_rater
 from .report import (
     ALIGNMENT_FILE,
     earlier_files,
@@ -38,9 +38,7 @@ from .report import (
     write_report,
 )
 from .results import Alignment, side_by_side
-from .sections.dimensions import dimensions_of, read_dimension_scores
-from .sections.rubrics import RubricChoice, judge_for
-from .sections.section import RubricSection
+from .rubrics import RubricChoice, RubricSection, judge_for
 from .trust import DEFAULT_TRUST_KENDALL
 
 

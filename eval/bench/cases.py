@@ -136,8 +136,8 @@ def own_fields(case: Case, taken: Collection[str]) -> dict[str, str]:
 def claim_cases(path: Path, data: Path, overwrite: bool) -> AbstractContextManager[Claim]:
     if path.suffix.lower() != ".jsonl":
         raise InputError(f"--cases writes JSON Lines. Name the file {path.stem}.jsonl.")
-    mark = '"sample": 0, "subject": '
-    return claim(path, inputs=[data], overwrite=overwrite, mark=mark, flag="--cases")
+    signature = '"sample": 0, "subject": '
+    return claim(path, inputs=[data], overwrite=overwrite, signature=signature, flag="--cases")
 
 
 def write_cases(path: Path, suite: Suite, cases: Sequence[Case], samples: int) -> None:

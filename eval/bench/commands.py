@@ -90,7 +90,7 @@ def run_suite(
     processes: options.ScoringProcessesOption = None,
     overwrite: options.OverwriteOption = False,
 ) -> None:
-    from .grids import Grid
+    from .outputs import Grid
     from .run import SelectedCases, check_data, check_suite, choose_suite, run_benchmark
 
     suite = choose_suite(str(context.info_name), rubric, language)
@@ -150,7 +150,7 @@ def run_suite(
 
 
 def _print_results(board: "Leaderboard", suite: Suite, out: Path) -> None:
-    from .tables import ranking_names, tabulate
+    from .summary import ranking_names, tabulate
 
     tables = tabulate(board, suite)
     if rankings := ranking_names(board, suite):

@@ -16,9 +16,8 @@ from sics.runtime.logs import counted, log, printable
 
 from ..judge_arguments import JudgeArgument, as_specs, learned_references
 from .cases import group_cases
-from .grids import Grid
 from .leaderboard import Leaderboard
-from .outputs import ModelOutputs, Output, unreadable_references
+from .outputs import Grid, ModelOutputs, Output, unreadable_references
 from .run import LEFT_OUT_FILE, BenchmarkRun, claim_leaderboard
 from .scorers import MetricModels
 from .suites import dsh

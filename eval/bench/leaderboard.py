@@ -14,10 +14,9 @@ from sics.output_folders import step_of
 from sics.records import IF_GIVEN, IF_SET, ExtensibleRecord
 
 from ..bootstrap import SUBJECTS_TO_TELL_APART, Codes, Interval
-from .aggregation import PerImageMetrics, Resampled
+from .aggregation import PerImageMetrics, Resampled, SubjectScore, subject_scores
 from .cases import Groups, count_subjects
 from .outputs import ModelOutputs
-from .subject_scores import SubjectScore, subject_scores
 from .suites import dsh
 from .suites.base import ORIGINAL, Case, Suite
 
@@ -47,6 +46,7 @@ class ModelResult(Standing):
     unscored: int
     copies: int
     strays: int
+    """The number of unmatched files: they belong to no case, or repeat another file."""
     counts: dict[str, int]
     """The number of images used for each metric."""
     series: Annotated[str | None, IF_GIVEN] = None

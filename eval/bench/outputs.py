@@ -1,4 +1,4 @@
-"""Finds a model's generated images, and detects broken images and copies of the reference."""
+"""Finds a model's generated images, splits grids, and detects broken images and copies."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Self
 
 from PIL import Image
 
@@ -14,6 +15,7 @@ from sics.images.copies import is_copy
 from sics.images.fingerprints import FINGERPRINT_PIXELS, fingerprint
 from sics.images.folders import walk_images
 from sics.images.loading import load_image, load_sizes
+from sics.io.files import digest, file_digest, staged
 from sics.records import Verdict
 from sics.references import Reference, load_reference
 from sics.runtime.logs import tracked
@@ -23,6 +25,9 @@ from .cases import file_key, output_name
 from .suites.base import Case, NameReader, OutputName, ReleasedVerdicts, Suite
 
 _PIXELS_TO_COMPARE = 128 * 128
+TILES_FOLDER = "tiles"
+_MAX_SIDE = 16
+_MAX_PIXELS = 8192 * 8192
 
 
 @dataclass(slots=True)
@@ -58,7 +63,7 @@ class ModelOutputs:
     name: str
     outputs: list[Output]
     folder: Path = Path()
-    strays: list[Path] = field(default_factory=list)
+    unmatched: list[Path] = field(default_factory=list)
     """Images that belong to no case."""
     wanted: int = 1
     """The minimum number of samples per case."""
@@ -84,7 +89,7 @@ class ModelOutputs:
             "missing": expected - len(self.outputs),
             "broken": sum(output.broken is not None for output in self.outputs),
             "copies": sum(output.is_copy for output in self.outputs),
-            "strays": len(self.strays),
+            "strays": len(self.unmatched),
         }
 
     def missing(self, suite: Suite, cases: Sequence[Case]) -> Iterator[Path]:
@@ -102,13 +107,6 @@ class ModelOutputs:
                 yield self.folder / name if self.has_own_layout else name.with_suffix("")
 
 
-def find_outputs(
-    name: str, folder: Path, suite: Suite, cases: Sequence[Case], every: Collection[str] = ()
-) -> ModelOutputs:
-    """`find_models`, for a folder in the suite's own layout."""
-    return find_models(name, folder, suite, cases, every)[0]
-
-
 def find_models(
     name: str,
     folder: Path,
@@ -117,7 +115,7 @@ def find_models(
     every: Collection[str] = (),
     upstream: NameReader | None = None,
 ) -> list[ModelOutputs]:
-    """Match files to cases. `every` lists all the suite's case ids: their images are not strays.
+    """Match files to cases. The images of `every` other case id are skipped without a note.
 
     A folder in an upstream layout may have several models. If one is called `name`, it is the
     only one that is used.
@@ -130,7 +128,7 @@ def find_models(
     unknown = [path for path, found in names.items() if not found]
     if upstream:
         names |= {path: upstream(root, path.relative_to(root)) for path in unknown}
-    strays = [path for path, found in names.items() if not found]
+    unmatched = [path for path, found in names.items() if not found]
     methods = {found.model for found in names.values() if found}
     wanted = {name} & methods or methods
     models: dict[str, dict[tuple[int, str], Output]] = defaultdict(dict)
@@ -138,17 +136,20 @@ def find_models(
         if found and found.model in wanted and file_key(found.case) in indices:
             output = Output(indices[file_key(found.case)], found.sample, path)
             if models[found.model].setdefault((output.case, found.sample), output) is not output:
-                strays.append(path)
+                unmatched.append(path)
     if not models:
+        example = next(iter(unmatched), "no image")
         raise InputError(
             f"{folder} is not in the layout of {suite.name}: expected "
-            f"{folder / output_name(suite, cases[0])}, and found {next(iter(strays), 'no image')}. "
+            f"{folder / output_name(suite, cases[0])}, and found {example}. "
             "--cases FILE lists every name."
         )
     entries = []
     for model, images in models.items():
         outputs = [images[key] for key in sorted(images)]
-        entry = ModelOutputs(model if model and len(methods) > 1 else name, outputs, root, strays)
+        entry = ModelOutputs(
+            model if model and len(methods) > 1 else name, outputs, root, unmatched
+        )
         entry.has_own_layout = not any(map(names.get, unknown))
         entries.append(_with_due_cases(entry, suite, cases))
     return entries
@@ -239,7 +240,59 @@ def _small_or_error(reference: Path | Reference) -> Image.Image | PairError:
 
 
 def unreadable_references(cases: Sequence[Case]) -> list[str]:
-    marked = (r for case in cases for task in case.asks.values() for r in task.references)
-    references = dict.fromkeys([*(path for case in cases for path in case.references), *marked])
+    judged = (r for case in cases for task in case.asks.values() for r in task.references)
+    references = dict.fromkeys([*(path for case in cases for path in case.references), *judged])
     results = prefetch_map(_small_or_error, list(references), 4)
     return list({str(result): None for result in results if isinstance(result, PairError)})
+
+
+@dataclass(frozen=True)
+class Grid:
+    rows: int
+    columns: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"\s*(\d{1,3})\s*[xX×*]\s*(\d{1,3})\s*", text)
+        if not (match and all(1 <= int(side) <= _MAX_SIDE for side in match.groups())):
+            raise InputError(
+                f"--grid {text:.40}: write ROWSxCOLUMNS, such as 2x2, each from 1 to {_MAX_SIDE}."
+            )
+        return cls(int(match[1]), int(match[2]))
+
+    @property
+    def cells(self) -> int:
+        return self.rows * self.columns
+
+    def split(self, entry: ModelOutputs, out: Path) -> ModelOutputs:
+        """Each tile becomes a sample, row by row. A broken grid breaks all of its samples."""
+        paths = [Path(str(output.path)) for output in entry.outputs]
+        results = prefetch_map(partial(attempt, self._tiles, out / TILES_FOLDER), paths, 4)
+        grids = tracked(entry.outputs, f"Splitting {entry.name}", "grid", delay=2)
+        outputs = []
+        for grid, tiles in zip(grids, results, strict=True):
+            for cell in range(self.cells):
+                output = Output(grid.case, str(int(grid.sample) * self.cells + cell), grid.path)
+                if isinstance(tiles, PairError):
+                    output.broken = str(tiles)
+                else:
+                    output.path = tiles[cell]
+                outputs.append(output)
+        return replace(entry, outputs=outputs, per_file=self.cells)
+
+    def _tiles(self, store: Path, path: Path) -> list[Path]:
+        """An unchanged grid is not split again."""
+        folder = store / digest(file_digest(path), self.rows, self.columns)[:16]
+        tiles = [folder / f"{path.stem:.60}_{cell}.png" for cell in range(self.cells)]
+        if all(tile.is_file() for tile in tiles):
+            return tiles
+        image = load_image(path, _MAX_PIXELS)
+        width, height = image.width // self.columns, image.height // self.rows
+        if not (width and height):
+            raise PairError(f"{path} is too small for a grid of {self.rows}x{self.columns}")
+        for cell, tile in enumerate(tiles):
+            left, top = cell % self.columns * width, cell // self.columns * height
+            part = image.crop((left, top, left + width, top + height))
+            with staged(folder) as scratch:
+                part.save(scratch / tile.name, compress_level=1)
+        return tiles

@@ -23,7 +23,15 @@ from .gallery import image_key
 from .leaderboard import OTHER_WEIGHTS, Leaderboard, ModelResult
 from .outputs import ModelOutputs, Output
 from .suites.base import LEADERBOARD_FILE, ORIGINAL, Case, Suite
-from .tables import NAMES, PREFIX, RANKING_PREFIX, breakdown_name, computed, ranking_names, tabulate
+from .summary import (
+    NAMES,
+    PREFIX,
+    RANKING_PREFIX,
+    breakdown_name,
+    computed,
+    ranking_names,
+    tabulate,
+)
 
 _IMAGES_PER_GALLERY = 3
 
@@ -62,11 +70,6 @@ def image_score_files(out: Path) -> list[Path]:
         models = read_json(out / LEADERBOARD_FILE, Leaderboard).models
         return [scores_path(out, name) for name in models]
     return []
-
-
-def remove_image_scores(out: Path) -> None:
-    for path in image_score_files(out):
-        path.unlink(missing_ok=True)
 
 
 def write_image_scores(

@@ -8,13 +8,13 @@ from typing import Any
 
 from sics.errors import InputError, refuse
 from sics.io.files import check_outputs, staged, write_text
-from sics.io.outputs import NOT_OURS, Claim, has_mark, protect_results, read_json_rows
+from sics.io.outputs import NOT_OURS, Claim, has_signature, protect_results, read_json_rows
 from sics.io.spreadsheets import plain_name
 from sics.judge_folder import TrainedOn
 from sics.judges.registry import DEFAULT_JUDGE, is_endpoint, trained_on
 from sics.judges.specs import JudgeSpec, is_named_by_host
 from sics.references import files_of
-from sics.reports.tables import Table
+from sics.reports.tables import Cell, Table
 from sics.rubric import Rubric
 from sics.runtime.logs import counted, log
 from sics.scoring.distributed import dismiss_other_ranks
@@ -23,13 +23,21 @@ from sics.scoring.run import scores_path
 from ..gallery import GALLERY_FILE, with_gallery
 from ..judge_arguments import UNRECORDED_VALIDATION, JudgeArgument, as_specs
 from ..report_files import claim_report, earlier_results
-from . import notes
+from . import summary
 from .aggregation import PerImageMetrics, per_image_metrics
 from .cases import BILINGUAL, Groups, choose_cases, count_subjects, group_cases, read_cases
 from .gallery import DISAGREEMENT, gallery_items
-from .grids import TILES_FOLDER, Grid
 from .leaderboard import Leaderboard, measure
-from .outputs import ModelOutputs, find_models, inspect, released_entries, unreadable_references
+from .leakage import find_training_overlaps, read_fingerprints, seen_outputs
+from .outputs import (
+    TILES_FOLDER,
+    Grid,
+    ModelOutputs,
+    find_models,
+    inspect,
+    released_entries,
+    unreadable_references,
+)
 from .report import (
     Gallery,
     choose_gallery,
@@ -49,11 +57,10 @@ from .suites.base import (
     Suite,
     SuiteFiles,
 )
-from .training_overlap import find_training_overlaps, read_fingerprints, seen_outputs
 from .training_pairs import owns_pairs, planned_pairs, write_training_pairs
 
 LEFT_OUT_FILE = "left-out.csv"
-_LEFT_OUT_MARK = '"file","kind","reason"'
+_LEFT_OUT_SIGNATURE = '"file","kind","reason"'
 
 
 def run_benchmark(
@@ -220,7 +227,7 @@ class BenchmarkRun:
         for path in set(filter(Path.exists, scores)).difference(image_score_files(self.out)):
             self.output.protect(NOT_OURS, path)
         if self.left_out:
-            protect_results([self.out / LEFT_OUT_FILE], _LEFT_OUT_MARK, self.output.overwrite)
+            protect_results([self.out / LEFT_OUT_FILE], _LEFT_OUT_SIGNATURE, self.output.overwrite)
 
     def aggregate(self) -> Leaderboard:
         """Build the leaderboard from entries that already have their verdicts."""
@@ -297,7 +304,7 @@ class BenchmarkRun:
             name = judge.name
         answerable = [rubric for rubric in rubrics if can_answer(judge, rubric)]
         self._judges[name] = f"{judge.name}, identity {str(judge.identity)[:12]}"
-        self.notes += notes.on_judge(name, judge, answerable)
+        self.notes += summary.on_judge(name, judge, answerable)
         if trained:
             self._trained[name] = trained
             self.notes += [f"{name}: {UNRECORDED_VALIDATION}"] if trained.incomplete else []
@@ -341,19 +348,19 @@ class BenchmarkRun:
         board.judges, board.rubrics = self._judges, [o.name for o in tasks if isinstance(o, Rubric)]
         subjects = {int(s) for model in per_image.values() for s in model.subject[model.whole]}
         board.notes = [
-            *notes.on_training(board),
+            *summary.on_training(board),
             *self.notes,
-            *notes.on_parts(self.entries, self.suite, self.cases),
-            *notes.on_ranks(board, len(subjects)),
+            *summary.on_parts(self.entries, self.suite, self.cases),
+            *summary.on_ranks(board, len(subjects)),
         ]
         for entry in self.entries:
             board.notes += [
-                *notes.on_files(entry, self.suite, self.cases),
-                *notes.on_strata(entry, per_image[entry.name], self.suite, self.cases),
-                *notes.on_verdicts(entry),
+                *summary.on_files(entry, self.suite, self.cases),
+                *summary.on_strata(entry, per_image[entry.name], self.suite, self.cases),
+                *summary.on_verdicts(entry),
             ]
         earlier = [*table_files(self.out), *image_score_files(self.out), *earlier_results(self.out)]
-        if has_mark(self.out / LEFT_OUT_FILE, _LEFT_OUT_MARK):
+        if has_signature(self.out / LEFT_OUT_FILE, _LEFT_OUT_SIGNATURE):
             earlier.append(self.out / LEFT_OUT_FILE)
         if replaces_pairs := owns_pairs(self.out) or (self.output.overwrite and self._teachers):
             earlier.append(self.out / PAIRS_FILE)
@@ -397,14 +404,16 @@ def check_suite(suite: Suite, cases: Sequence[Case], entries: Sequence[ModelOutp
     """Print the counts. Returns whether every case can be scored for every model."""
     subjects = counted(count_subjects(cases), "subject")
     print(f"{suite.title}: {counted(len(cases), 'case')} of {subjects}")
-    rows, problems = [], int(not check_data(cases))
+    rows: list[list[Cell]] = []
+    problems = int(not check_data(cases))
     for entry in entries:
         inspect(entry, cases)
         counts = entry.counts(len(cases))
         rows.append([entry.name, *counts.values()])
         problems += counts["missing"] + counts["broken"]
-        for note in notes.on_files(entry, suite, cases):
+        for note in summary.on_files(entry, suite, cases):
             log.warning(note)
     if rows:
-        print(Table(["Model", *map(str.capitalize, counts)], rows).text())  # type: ignore[arg-type]
+        columns = ["Model", "Samples", "Expected", "Missing", "Broken", "Copies", "Unmatched"]
+        print(Table(columns, rows).text())
     return not problems

@@ -30,7 +30,7 @@ JsonRow = dict[str, Any]
 NOT_OURS = "exists, and this command did not write it"
 _PAGES = ("report.html", "gallery.html")
 _SPLITS = ("train.jsonl", "validation.jsonl", "test.jsonl")
-# By the file that marks a command's results: its `mark`, their name, and the files that they own.
+# By each result's main file: its signature, the result's name, and the other files that it owns.
 _RESULTS = {
     "run.json": ('"stages"', "the results of `sics run`", _PAGES),
     "alignment.json": ('"judges"', "an alignment report", _PAGES),
@@ -56,18 +56,20 @@ def protect(path: Path, work: str, overwrite: bool, flag: str = "--out") -> None
         raise InputError(f"{path} {work}. Choose another {flag}, or add --overwrite.")
 
 
-def has_mark(path: Path, mark: str) -> bool:
-    return path.is_file() and mark.encode() in path.read_bytes()
+def has_signature(path: Path, signature: str) -> bool:
+    return path.is_file() and signature.encode() in path.read_bytes()
 
 
-def protect_results(files: Sequence[Path], mark: str, overwrite: bool, flag: str = "--out") -> None:
-    """Refuse files that something else wrote. If this command did, the first contains `mark`."""
+def protect_results(
+    files: Sequence[Path], signature: str, overwrite: bool, flag: str = "--out"
+) -> None:
+    """Refuse files that something else wrote. If this command did, the first has `signature`."""
     first, names = files[0], {file.name for file in files}
-    for marker, (its_mark, title, own) in _RESULTS.items():
-        shares_files = marker not in names and names.intersection(own)
-        if shares_files and has_mark(first.with_name(marker), its_mark):
+    for main_file, (its_signature, title, own) in _RESULTS.items():
+        shares_files = main_file not in names and names.intersection(own)
+        if shares_files and has_signature(first.with_name(main_file), its_signature):
             protect(first.parent, f"contains {title}", overwrite, flag)
-    if mark and not has_mark(first, mark):
+    if signature and not has_signature(first, signature):
         for path in files:
             if path.stat().st_size if path.is_file() else any(path.glob("[!.]*")):
                 protect(path, NOT_OURS, overwrite, flag)
@@ -149,7 +151,7 @@ def claim(
     *files: Path,
     overwrite: bool,
     inputs: Iterable[Path] = (),
-    mark: str = "",
+    signature: str = "",
     folders: Iterable[Path] = (),
     flag: str = "--out",
     ranks: Ranks | None = None,
@@ -160,8 +162,8 @@ def claim(
         files: The first is the one that is written last.
         overwrite: Whether the user allows work to be destroyed.
         inputs: Files that are never replaced.
-        mark: Text that the first file contains if this command wrote it. Without it, the caller
-            checks the content, as with `Claim.check_rows`.
+        signature: Text that the first file contains if this command wrote it. Without it, the
+            caller checks the content, as with `Claim.check_rows`.
         folders: Subfolders in which only this command writes.
         flag: How the user names the output.
         ranks: The processes that all make this call. The main one holds the lock.
@@ -178,7 +180,7 @@ def claim(
             for folder in folders:
                 for subfolder in [*folder.glob("**/")]:
                     sweep(subfolder)
-            protect_results(files, mark, overwrite, flag)
+            protect_results(files, signature, overwrite, flag)
         output.work = ranks.run_on_main(output._read_work)
         stack.callback(_claimed.reset, _claimed.set(output))
         before = _version(output.path)

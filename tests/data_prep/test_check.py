@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from sics import Pair, check_pairs
-from sics.data_prep.checks.ratings import check_ratings
+from sics.data_prep.checks import check_ratings
 from sics.rubric import load_rubric
 from sics.statistics import krippendorff_alpha
 from tests.helpers import pair_rows, rating, sics, write_rows

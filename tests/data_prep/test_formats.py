@@ -10,8 +10,9 @@ import openpyxl
 import pytest
 
 from sics import read_pairs
-from sics.data_prep.checks.run import check_pairs
-from sics.data_prep.formats.base import ReadOptions
+from sics.data_prep.checks import check_pairs
+from sics.data_prep.importing.columns import ReadOptions
+from sics.data_prep.importing.ratings import RatingOptions
 from sics.data_prep.importing.run import import_pairs
 from sics.data_prep.labelling.label_studio import write_tasks
 from sics.data_prep.sft.build import build_dataset
@@ -227,7 +228,18 @@ def test_outputs_are_paired_by_their_folder_or_the_start_of_their_name(tmp_path)
     assert ["doge.png" in problem for problem in account.refused] == [True]
 
 
+def test_dreambench_plus_ratings_of_style_are_not_taken_for_ratings_of_identity(tmp_path):
+    scores = {"object_00_mug-0": 4, "style_00_ink-0": 4}
+    source = write_json(tmp_path / "group1/emu2-cp.json", scores)
+    summary = import_pairs([source], tmp_path / "pairs.jsonl")
+    assert [(r.rubric, r.score) for pair in summary.pairs for r in pair.ratings] == [
+        (None, 5),
+        ("dreambench-plus-style", 4),
+    ]
+
+
 @pytest.mark.skipif(not SHARED.exists(), reason="DreamBench++'s rating files are not at hand")
 def test_dreambench_plus_has_its_known_agreement_between_the_groups(tmp_path):
-    assert len(import_pairs([SHARED], tmp_path / "pairs.jsonl").pairs) == 1350
+    pooled = RatingOptions(scale=(0, 4))
+    assert len(import_pairs([SHARED], tmp_path / "pairs.jsonl", meaning=pooled).pairs) == 1350
     assert round(check_pairs(tmp_path / "pairs.jsonl", tmp_path).alphas["human"], 3) == 0.647

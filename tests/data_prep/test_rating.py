@@ -12,8 +12,8 @@ from PIL import PngImagePlugin
 from playwright.sync_api import expect
 
 from sics import load_rubric, read_pairs
-from sics.data_prep.rating.desk import RaterRequest, RatingDesk
 from sics.data_prep.rating.questions import plan_questions
+from sics.data_prep.rating.queue import QuestionQueue, RaterRequest
 from sics.data_prep.rating.store import AnswerStore
 from sics.images.loading import load_image
 from sics.judge_folder import kind_of
@@ -206,7 +206,7 @@ def test_overwrite_replaces_other_pairs_but_still_resumes_the_same_ones(tmp_path
 def test_a_second_round_asks_only_the_people_who_have_not_rated(tmp_path):
     pairs = read_pairs(write_rows(tmp_path / "pairs.jsonl", pair_rows(tmp_path)))
     store = AnswerStore(pairs, tmp_path / "rated.jsonl")
-    desk = RatingDesk(plan_questions(pairs, False, 0, 0), store, load_rubric())
+    desk = QuestionQueue(plan_questions(pairs, False, 0, 0), store, load_rubric())
     assert [desk.resume(RaterRequest(rater=name))["left"] for name in "Ab"] == [0, 15]
 
 

@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from sics import InputError, read_pairs
-from sics.data_prep.formats.base import ReadOptions
+from sics.data_prep.importing.columns import ReadOptions
 from sics.data_prep.importing.ratings import RatingOptions
 from sics.data_prep.importing.run import import_pairs
 from tests.helpers import picture, rating, sics, write_rows
@@ -225,7 +225,7 @@ def test_an_unclear_or_broken_file_names_its_cause(folder, name, text, cause):
 
 
 def test_a_file_past_the_size_limit_is_refused_even_when_compressed(folder, monkeypatch):
-    monkeypatch.setattr("sics.data_prep.formats.base.MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr("sics.data_prep.importing.columns.MAX_FILE_BYTES", 2**20)
     with zipfile.ZipFile(folder / "t.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("sheet.xml", " " * 2**21)
     for text, name in [(None, "t.xlsx"), ("\n" * 2**21, "t.csv")]:

@@ -21,7 +21,7 @@ from sics.runtime.logs import counted, log
 from sics.scoring.run import ScoringRequest, ScoringRun
 
 from .annotate import PhotoAnnotation, PhotoAnnotator
-from .review import REVIEW_FILE, REVIEW_MARK
+from .review import REVIEW_FILE, REVIEW_SIGNATURE
 
 LEFT_OUT_FILE = "left-out.csv"
 _IMAGES = "images"
@@ -43,11 +43,11 @@ class Filters:
 @contextmanager
 def claim_built_suite(cases: Path, overwrite: bool) -> Iterator[Claim]:
     out = cases.parent
-    mark = Table(_COLUMNS, []).csv().strip()
+    signature = Table(_COLUMNS, []).csv().strip()
     check_outputs([out / REVIEW_FILE, out / _IMAGES / "image.jpg"])
-    with claim(cases, out / LEFT_OUT_FILE, overwrite=overwrite, mark=mark) as output:
-        protect_results([cases, out / _IMAGES], mark, overwrite)
-        protect_results([out / REVIEW_FILE], REVIEW_MARK, overwrite)
+    with claim(cases, out / LEFT_OUT_FILE, overwrite=overwrite, signature=signature) as output:
+        protect_results([cases, out / _IMAGES], signature, overwrite)
+        protect_results([out / REVIEW_FILE], REVIEW_SIGNATURE, overwrite)
         yield output
 
 

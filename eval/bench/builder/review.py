@@ -21,7 +21,7 @@ from ..suites.base import Case
 
 REVIEW_FILE = "review.html"
 MEASURES = ("Edge density", "GLCM contrast", "JPEG bits per pixel")
-REVIEW_MARK = MEASURES[1]
+REVIEW_SIGNATURE = MEASURES[1]
 _SIDE = 256
 
 
@@ -65,7 +65,7 @@ def write_review(cases: Sequence[Case], folder: Path, overwrite: bool) -> tuple[
     for case in cases:
         subjects.setdefault(case.subject, []).append(case)
     with claim(
-        folder / REVIEW_FILE, overwrite=overwrite, mark=REVIEW_MARK, flag="folder"
+        folder / REVIEW_FILE, overwrite=overwrite, signature=REVIEW_SIGNATURE, flag="folder"
     ) as output:
         table = tier_table(list(subjects.values()))
         page = render(__package__, REVIEW_FILE, subjects=subjects, table=table, preview=preview)

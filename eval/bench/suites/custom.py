@@ -20,15 +20,14 @@ from sics.references import Reference, files_of
 from sics.rubric import Rubric, load_rubric
 
 from . import dsh
-from .base import Case, Suite, SuiteFiles, SuiteRow, find_file, inside
-from .table_rows import read_table_rows
+from .base import Case, Suite, SuiteFiles, SuiteRow, find_file, inside, read_table_rows
 
 CASES_FILE = "cases.csv"
 _MAIN = ("reference", "prompt")
 
 
 def _as_references(value: object) -> object:
-    """A cell has paths with `|` between them, or the JSON of marked references."""
+    """A cell has paths with `|` between them, or the JSON of references with boxes or masks."""
     if isinstance(value, str) and value.lstrip("[ ").startswith("{"):
         with suppress(ValueError, RecursionError):
             value = json.loads(value)
@@ -81,12 +80,12 @@ def _read(source: SuiteFiles) -> list[Case]:
 def _case(
     row: _CustomRow, folder: Path, rubric: Rubric, seen: Counter[str], owners: dict[str, Path]
 ) -> Case:
-    marked = _marked_references(row, folder)
-    references = tuple(dict.fromkeys(files_of(reference)[0] for reference in marked))
-    judged = marked if rubric.roles.reference is not None else ()
+    given = _read_references(row, folder)
+    references = tuple(dict.fromkeys(files_of(reference)[0] for reference in given))
+    judged = given if rubric.roles.reference is not None else ()
     for views in split_by_subject(judged).values():
         check_references(rubric, len(views))
-    if names := "+".join(filter(None, split_by_subject(marked))):
+    if names := "+".join(filter(None, split_by_subject(given))):
         row.subject = row.subject if row.subject and "|" not in row.subject else names
     subject = row.subject or (references[0].stem if references else row.id or "case")
     is_named_after_file = references and not row.subject
@@ -101,7 +100,7 @@ def _case(
     return Case(name, subject, references, row.prompt, dsh.asks(rubric, judged), groups)
 
 
-def _marked_references(row: _CustomRow, folder: Path) -> tuple[Path | Reference, ...]:
+def _read_references(row: _CustomRow, folder: Path) -> tuple[Path | Reference, ...]:
     """`duck|dog` as the subject names the references in order."""
     items = [
         Reference.from_fields(r) if isinstance(r, dict) else Reference(r) for r in row.reference

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sics.eval.bench.outputs import find_outputs
+from sics.eval.bench.outputs import find_models
 from sics.eval.bench.suites import SUITES
 from sics.eval.bench.suites.base import Case
 from tests.eval.bench.runs import bench, custom_suite, mark, outputs, read_marks, refusal, save
@@ -23,7 +23,7 @@ def test_a_case_whose_name_ends_in_a_number_is_told_from_a_sample(files, tmp_pat
     for name in files:
         mark(tmp_path / f"{name}.png", 0)
     cases = [Case(name, name, (), None, {}) for name in ("mug", "mug_1")]
-    matched = find_outputs("m", tmp_path, SUITES["custom"], cases).outputs
+    matched = find_models("m", tmp_path, SUITES["custom"], cases)[0].outputs
     assert {output.path.stem: (output.case, output.sample) for output in matched} == files
 
 

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from sics import Judge, Verdict, read_pairs, run_benchmark
-from sics.eval.bench import notes, run
+from sics.eval.bench import run, summary
 from sics.images.fingerprints import Fingerprints
 from sics.judge_folder import TrainedOn
 from sics.rubric import Prompting, load_rubric
@@ -124,8 +124,8 @@ def test_a_judge_of_several_rubrics_is_warned_about_only_for_the_others():
     judge = Constant()
     judge.follows_rubrics, judge.trained_for = True, subject
     judge.prompting = Prompting(rubric=subject, learned=(subject, following))
-    assert list(notes.on_judge("j", judge, [following, subject])) == []
-    assert list(notes.on_judge("j", judge, [following, style])) == [
+    assert list(summary.on_judge("j", judge, [following, subject])) == []
+    assert list(summary.on_judge("j", judge, [following, style])) == [
         "j was trained on dreambench-plus-subject, dreambench-plus-prompt, "
         "and not trained for dreambench-plus-style. "
         "Its scores under a rubric that it has not learned may mean little."

@@ -34,7 +34,7 @@ class RaterRequest(BaseModel, extra="forbid"):
     explanation: Annotated[str, StringConstraints(strip_whitespace=True, max_length=2000)] = ""
 
 
-class RatingDesk:
+class QuestionQueue:
     """Each public method returns what the rater's page shows next."""
 
     def __init__(

@@ -12,8 +12,7 @@ from pydantic import BaseModel
 from sics.errors import PairError
 from sics.io.spreadsheets import Fields, InputTable, as_number, plain_name
 
-from .base import LeftOutError, ParsedSource, ReadOptions
-from .columns import ColumnMapping
+from .columns import ColumnMapping, LeftOutError, ParsedSource, ReadOptions
 
 PAIR_KEY = "sics_pair"
 """The key under which `sics data tasks` stores a task's pair."""

@@ -11,7 +11,7 @@ from sics.rubric import Rubric
 from sics.scoring.score_files import read_scores
 from sics.statistics import nearest_whole
 
-from ..inputs import JudgeScores, RatedPairs
+from .inputs import JudgeScores, RatedPairs
 
 Value = TypeVar("Value")
 

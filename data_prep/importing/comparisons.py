@@ -11,8 +11,7 @@ from sics.images.folders import SUFFIXES
 from sics.io.spreadsheets import Fields, InputTable, as_number, as_text, is_blank, plain_name
 from sics.output_folders import SubjectMatcher, read_references
 
-from .base import ParsedSource, Rank, ReadOptions
-from .columns import COMPARISON_NAMES, ColumnMapping
+from .columns import COMPARISON_NAMES, ColumnMapping, ParsedSource, Rank, ReadOptions
 
 _RANKS = {
     **dict.fromkeys(["a", "image_a", "model_a", "left", "first", "1", "image_1"], (1, 2)),

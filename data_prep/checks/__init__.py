@@ -1,1 +1,0 @@
-"""`sics data check`: finds broken images, leaks and doubtful ratings."""

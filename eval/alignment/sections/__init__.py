@@ -1,1 +1,0 @@
-"""The parts of a report: one per rubric, and within it one per dimension."""
