@@ -8,13 +8,12 @@ from pathlib import Path
 from random import Random
 from typing import TypeVar
 
-from sics.errors import InputError, PairError, refuse
-from sics.io.spreadsheets import as_text, plain_name, read_csv
+from sics.errors import InputError, PairError
+from sics.io.spreadsheets import CSV_SUFFIXES, plain_name, read_csv
 from sics.records import Pair, Rating
 from sics.runtime.logs import log
 from sics.subjects import SubjectSpellings
 
-SUFFIXES = (".csv", ".tsv")
 GENERATOR = "sics-photo-list"
 PAIRS_PER_KIND = 3
 SCORES = {"photo": 5, "look-alike": 2, "other subject": 0}
@@ -40,12 +39,12 @@ class Photo:
 
 
 def is_photo_list(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
+    return path.suffix.lower() in CSV_SUFFIXES
 
 
 def read_photo_list(path: Path) -> list[Photo]:
     """Read a table with the columns `image`, `subject` and, optionally, `class`."""
-    table = read_csv(path, lambda cells: len(_REQUIRED.intersection(map(plain_name, cells))))
+    table = read_csv(path, _REQUIRED)
     if not _REQUIRED.issubset(table.columns) or _RATINGS_COLUMNS.intersection(table.columns):
         raise InputError(
             f"{path} is a table. Convert it to pairs with `sics data import`. If it is a photo "
@@ -53,23 +52,20 @@ def read_photo_list(path: Path) -> list[Photo]:
         )
     photos: dict[str, Photo] = {}
     classes: dict[str, Photo] = {}
-    problems, spelling = [], SubjectSpellings()
-    for origin, row in table.rows:
-        if isinstance(row, PairError):
-            problems.append(f"{origin}: {row}")
-            continue
-        cells = {column: text for column, cell in row.items() if (text := as_text(cell))}
+    spelling = SubjectSpellings()
+
+    def add_photo(origin: str, cells: dict[str, str]) -> None:
         if missing := _REQUIRED - cells.keys():
-            problems.append(f"{origin}: no {min(missing)}. Fill in the cell, or remove the row.")
-            continue
+            raise PairError(f"no {min(missing)}. Fill in the cell, or remove the row.")
         image, subject = cells.pop("image").replace("\\", "/"), spelling(cells.pop("subject"))
         photo = Photo(origin, Path(image), subject, cells)
         if (first := photos.setdefault(posixpath.normpath(image), photo)) is not photo:
-            problems.append(f"{origin}: {image} is already at {first.origin}. List it once.")
+            raise PairError(f"{image} is already at {first.origin}. List it once.")
         if photo.class_key and classes.setdefault(subject, photo).class_key != photo.class_key:
             cause = f"{subject!r} has another class at {classes[subject].origin}"
-            problems.append(f"{origin}: {cause}. Give each subject one class.")
-    refuse(problems)
+            raise PairError(f"{cause}. Give each subject one class.")
+
+    table.parse(add_photo)
     if len(spelling) < 2:
         raise InputError(f"{path}: list the photos of two subjects or more.")
     for photo in photos.values():

@@ -1,13 +1,11 @@
 """Reads prompts from a pairs file, JSON Lines with no ids, a table or a text file."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
-from sics.errors import InputError, PairError, refuse
+from sics.errors import InputError, PairError
 from sics.io.jsonl import read_lines, read_rows
-from sics.io.spreadsheets import Fields, as_text, plain_name, read_csv
+from sics.io.spreadsheets import CSV_SUFFIXES, Fields, read_csv
 from sics.pairs import read_pairs
-from sics.photo_lists import SUFFIXES as TABLE_SUFFIXES
 from sics.records import ExtensibleRecord, Pair, Row, Text
 
 
@@ -21,8 +19,8 @@ def read_prompts(path: Path) -> list[Pair]:
     if (suffix := path.suffix.lower()) == ".txt":
         lines = enumerate(read_lines(path), start=1)
         rows = [_row(f"{path}:{n}", {"prompt": line}) for n, line in lines if line.strip()]
-    elif suffix in TABLE_SUFFIXES:
-        rows = list(_table_rows(path))
+    elif suffix in CSV_SUFFIXES:
+        rows = _table_rows(path)
     else:
         rows = _json_rows(path)
     if not any(row.prompt for row in rows):
@@ -37,18 +35,16 @@ def _json_rows(path: Path) -> list[Pair]:
     return [_row(row.origin, row.others | {"prompt": row.prompt}) for row in rows]
 
 
-def _table_rows(path: Path) -> Iterator[Pair]:
-    table = read_csv(path, lambda cells: [*map(plain_name, cells)].count("prompt"))
-    problems, origins = [], dict[str, str]()
-    for origin, cells in table.rows:
-        if isinstance(cells, PairError):
-            problems.append(f"{origin}: {cells}")
-            continue
-        row = _row(origin, {name: text for name, cell in cells.items() if (text := as_text(cell))})
+def _table_rows(path: Path) -> list[Pair]:
+    origins: dict[str, str] = {}
+
+    def parse_row(origin: str, cells: Fields) -> Pair:
+        row = _row(origin, cells)
         if (first := origins.setdefault(row.id, origin)) != origin:
-            problems.append(f"{origin}: id {row.id!r} is already at {first}. Give each its own id.")
-        yield row
-    refuse(problems)
+            raise PairError(f"id {row.id!r} is already at {first}. Give each its own id.")
+        return row
+
+    return read_csv(path, {"prompt"}).parse(parse_row)
 
 
 def _row(origin: str, fields: Fields) -> Pair:

@@ -20,7 +20,7 @@ from sics.io.spreadsheets import (
 from sics.output_folders import read_references
 from sics.pairs import locate
 
-from .columns import ParsedSource, ReadOptions, recognised
+from .columns import KnownColumns, ParsedSource, ReadOptions
 from .table_files import read_document
 
 _BY_PEOPLE, _BY_MODEL = "group*/*-cp.json", "concept_preservation_full/*.json"
@@ -102,7 +102,7 @@ def _imagenhub_cells(file: Path, layout: ReadOptions) -> Iterator[tuple[str, Fie
     root = Path(layout.images or file.parent).resolve()
     # The subject is in `token` for the editing task, and in `input` for generation.
     references = next((f for f in (root / "token", root / "input") if f.is_dir()), None)
-    table = read_csv(file, partial(recognised, layout=layout))
+    table = read_csv(file, KnownColumns(layout))
     for origin, row in table.rows:
         if isinstance(row, PairError) or is_blank(row.get("uid")):
             yield origin, row if isinstance(row, PairError) else PairError("no uid")

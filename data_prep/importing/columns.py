@@ -113,11 +113,14 @@ def choose_part(place: object, names: Sequence[str], wanted: str | None, kind: s
     raise InputError(f"{place} has the {kind}s {', '.join(names)}. Name one with --{kind}.")
 
 
-def recognised(cells: Sequence[object], layout: ReadOptions) -> int:
-    """How many of these cells could be headers."""
-    names = set(map(plain_name, cells)) - {""}
-    explicit = set(map(plain_name, [*layout.columns.values(), *layout.raters, "uid"]))
-    return sum(name in _KNOWN or name in explicit or bool(_RATER.fullmatch(name)) for name in names)
+class KnownColumns:
+    """The names that mark a row as the header."""
+
+    def __init__(self, layout: ReadOptions) -> None:
+        self._names = _KNOWN | {*map(plain_name, [*layout.columns.values(), *layout.raters, "uid"])}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names or bool(_RATER.fullmatch(str(name)))
 
 
 class ColumnMapping:

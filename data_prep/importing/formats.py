@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 
 from sics.chat.prompts import find_reply
@@ -21,7 +20,7 @@ from .benchmarks import (
     read_imagenhub,
     read_lithe,
 )
-from .columns import ColumnMapping, ParsedSource, ReadOptions, check_size, recognised
+from .columns import ColumnMapping, KnownColumns, ParsedSource, ReadOptions, check_size
 from .table_files import is_saved_dataset, read_dataset, read_json_rows, read_parquet, read_xlsx
 
 
@@ -74,7 +73,7 @@ def _read_table(path: Path, layout: ReadOptions) -> InputTable:
         return read_parquet(path)
     check_size(path, path.stat().st_size)
     if suffix in (".csv", ".tsv", ".txt"):
-        return read_csv(path, partial(recognised, layout=layout))
+        return read_csv(path, KnownColumns(layout))
     if suffix in (".xlsx", ".xlsm"):
         return read_xlsx(path, layout)
     if suffix in (".json", ".jsonl", ".ndjson"):

@@ -5,7 +5,6 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,18 @@ from xml.etree.ElementTree import ParseError
 
 from sics.errors import InputError, PairError
 from sics.io.jsonl import read_lines, read_text
-from sics.io.spreadsheets import HEADER_WITHIN, Fields, InputTable, Line, find_table, plain_name
+from sics.io.spreadsheets import (
+    HEADER_WITHIN,
+    Fields,
+    InputTable,
+    Line,
+    count_known,
+    find_table,
+    plain_name,
+)
 from sics.runtime.extras import require
 
-from .columns import ReadOptions, check_size, choose_part, recognised
+from .columns import KnownColumns, ReadOptions, check_size, choose_part
 
 MAX_DEPTH = 32
 _TOO_DEEP = f"nested over {MAX_DEPTH} levels deep"
@@ -111,7 +118,7 @@ def read_xlsx(path: Path, layout: ReadOptions) -> InputTable:
             sheet = sheets[choose_part(path, names, layout.part, "sheet")]
             lines = list(_xlsx_lines(path, sheet))
             _fill_merged(path, lines, book._archive.read(sheet._worksheet_path))
-            return find_table(path, iter(lines), partial(recognised, layout=layout))
+            return find_table(path, iter(lines), KnownColumns(layout))
     except InputError:
         raise
     except (zipfile.BadZipFile, KeyError, ValueError, TypeError, ParseError) as error:
@@ -120,7 +127,7 @@ def read_xlsx(path: Path, layout: ReadOptions) -> InputTable:
 
 def _has_header(path: Path, sheet: Any, layout: ReadOptions) -> bool:
     lines = islice(_xlsx_lines(path, sheet), HEADER_WITHIN)
-    return any(recognised(cells, layout) > 1 for _, cells in lines)
+    return any(count_known(cells, KnownColumns(layout)) > 1 for _, cells in lines)
 
 
 def _xlsx_lines(path: Path, sheet: Any) -> Iterator[Line]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TypeVar
 
-from sics.io.spreadsheets import plain_name, read_csv
+from sics.io.spreadsheets import CSV_SUFFIXES, plain_name, read_csv
 from sics.records import Pair, Rating, Score
 from sics.rubric import Rubric
 from sics.scoring.score_files import read_scores
@@ -75,12 +75,12 @@ def read_dimension_scores(
 
     If the table has no column for the overall score, that score is the mean of a row's dimensions.
     """
-    if not dimensions or path.suffix.lower() not in (".csv", ".tsv"):
+    if not dimensions or path.suffix.lower() not in CSV_SUFFIXES:
         return read_scores(path, judge, pairs)
     choices = {name: (plain_name(f"{judge} {name}"), plain_name(name)) for name in dimensions}
     overall = {plain_name(judge).replace("_", ""), "score"}
     known = {"id", "pair_id", *overall, *(column for both in choices.values() for column in both)}
-    headers = read_csv(path, lambda cells: len(known.intersection(map(plain_name, cells)))).columns
+    headers = read_csv(path, known).columns
     # In a table of several judges, a bare column is not this judge's.
     side = 0 if any(own in headers for own, _ in choices.values()) else 1
     scores: dict[str, dict[str, float]] = {}

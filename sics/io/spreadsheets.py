@@ -1,18 +1,20 @@
-"""Parses hand-written cells and CSV files, and finds the table in a sheet's rows."""
+"""The table reader: finds the table in a CSV file or a sheet, and parses hand-written cells."""
 
 import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from sics.errors import InputError, PairError
+from pydantic import ValidationError
+
+from sics.errors import InputError, PairError, describe, refuse
 from sics.io.jsonl import read_lines
 
 _NO_VALUE = {"", "-", "–", "na", "n/a", "#n/a", "nan", "null", "none"}
@@ -31,7 +33,9 @@ _DATE = re.compile(
     rf"(\d+\s*[-–./ ]\s*({_MONTHS})\.?|({_MONTHS})-\d+|\d+[-/.]\d+[-/.]\d+)([-/ ]+[\d: ]+)?",
     re.IGNORECASE,
 )
+_FENCE = re.compile(r"\s*(```+|~~~+)\s*\w*\s*")
 
+CSV_SUFFIXES = (".csv", ".tsv")
 MAX_COLUMNS = 1000
 HEADER_WITHIN = 50
 
@@ -39,8 +43,7 @@ Line = tuple[str, list[Any]]
 Fields = dict[str, Any]
 Rows = Iterable[tuple[str, Fields | PairError]]
 """Each row's origin, with its fields or the reason why it cannot be read."""
-Recogniser = Callable[[Sequence[object]], int]
-"""Counts the cells of a row that could be headers."""
+Parsed = TypeVar("Parsed")
 
 
 @lru_cache(4096, typed=True)
@@ -95,17 +98,43 @@ class InputTable:
     spellings: Mapping[str, str] = field(default_factory=dict)
     """Each column's name as it is spelled in the sheet."""
 
+    def parse(self, parse_row: Callable[[str, dict[str, str]], Parsed]) -> list[Parsed]:
+        """Call `parse_row` with each row's origin and the text of its cells that are not blank.
 
-def read_csv(path: Path, recognised: Recogniser) -> InputTable:
+        One error lists all the rows that cannot be read, or that it refuses with a `PairError` or a
+        `ValidationError`.
+        """
+        parsed, problems = [], []
+        for origin, row in self.rows:
+            try:
+                if isinstance(row, PairError):
+                    raise row
+                cells = {name: text for name, cell in row.items() if (text := as_text(cell))}
+                parsed.append(parse_row(origin, cells))
+            except PairError as error:
+                problems.append(f"{origin}: {error}")
+            except ValidationError as error:
+                problems.append(f"{origin}: {describe(error)}")
+        refuse(problems)
+        return parsed
+
+
+def count_known(cells: Sequence[object], known: Container[str]) -> int:
+    return sum(name in known for name in set(map(plain_name, cells)) if name)
+
+
+def read_csv(path: Path, known: Container[str]) -> InputTable:
+    """The `known` column names, as `plain_name` spells them, show the header and the separator."""
+
     def count_headers(separator: str) -> tuple[int, int]:
         matches = [(0, 0)]
         for line in islice(read_lines(path), HEADER_WITHIN):
             with suppress(csv.Error):
                 cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                matches.append((recognised(cells[:MAX_COLUMNS]), len(cells)))
+                matches.append((count_known(cells[:MAX_COLUMNS], known), len(cells)))
         return max(matches)
 
-    return find_table(path, _csv_lines(path, max(",;\t|", key=count_headers)), recognised)
+    return find_table(path, _csv_lines(path, max(",;\t|", key=count_headers)), known)
 
 
 def _csv_lines(path: Path, separator: str) -> Iterator[Line]:
@@ -147,12 +176,12 @@ def _kind_of_cell(cell: str) -> str | None:
     return "file" if re.fullmatch(r"[^\n]*\w\.[A-Za-z]{3,4}\s*", cell) else None
 
 
-def find_table(path: Path, lines: Iterator[Line], recognised: Recogniser) -> InputTable:
+def find_table(path: Path, lines: Iterator[Line], known: Container[str]) -> InputTable:
     """Use the early row with the most known column names as the header. Skip the rows above."""
     lines = (line for line in lines if not all(map(is_blank, line[1])))
     if not (head := list(islice(lines, HEADER_WITHIN))):
         raise InputError(f"{path} has no rows.")
-    matches = [recognised(cells) for _, cells in head]
+    matches = [count_known(cells, known) for _, cells in head]
     header_index = matches.index(max(matches))
     header_origin, header = head[header_index]
     if len(header) > MAX_COLUMNS:
@@ -164,10 +193,23 @@ def find_table(path: Path, lines: Iterator[Line], recognised: Recogniser) -> Inp
     for name, count in Counter(names).most_common(1):
         if count > 1:
             raise InputError(f"{header_origin}: two columns are named {name!r}. Rename one.")
-    body = chain(head[header_index + 1 :], lines)
+    body = _up_to_fence(chain(head[header_index + 1 :], lines))
     rows = ((origin, _fields(names, cells)) for origin, cells in body)
     spellings = {name: str(cell).strip() for name, cell in zip(names, header, strict=False)}
     return InputTable(names, rows, spellings)
+
+
+def _up_to_fence(lines: Iterator[Line]) -> Iterator[Line]:
+    """A table that was copied from a chat or a document may still end in its Markdown fence."""
+    for origin, cells in lines:
+        first, *others = cells
+        if not (isinstance(first, str) and _FENCE.fullmatch(first) and all(map(is_blank, others))):
+            yield origin, cells
+        elif after := next(lines, None):
+            raise InputError(
+                f"{after[0]}: this line follows the Markdown fence that ends the table. "
+                "Remove the fence, and any text that is not a row."
+            )
 
 
 def _fields(names: Sequence[str], cells: Sequence[Any]) -> Fields | PairError:

@@ -10,9 +10,9 @@ from statistics import fmean
 from pydantic import BaseModel, ValidationError
 
 from sics.chat.prompts import find_reply, json_objects
-from sics.errors import InputError, NoScoreError, PairError, describe, refuse
+from sics.errors import InputError, NoScoreError, PairError, describe
 from sics.io.jsonl import read_lines, read_rows
-from sics.io.spreadsheets import as_number, as_text, plain_name, read_csv
+from sics.io.spreadsheets import CSV_SUFFIXES, as_number, as_text, plain_name, read_csv
 from sics.records import Pair, Score
 from sics.runtime.logs import log
 from sics.statistics import nearest_whole
@@ -27,7 +27,7 @@ class _Prediction(BaseModel):
 
 def read_scores(path: Path, name: str, pairs: Sequence[Pair]) -> list[Score]:
     """Read the scores of the judge `name`. Predictions take the ids of `pairs`, in order."""
-    if path.suffix.lower() in (".csv", ".tsv"):
+    if path.suffix.lower() in CSV_SUFFIXES:
         return _from_table(path, plain_name(name))
     if path.suffix.lower() in (".xlsx", ".xls", ".parquet"):
         raise InputError(f"{path}: save the scores as CSV or JSON Lines.")
@@ -40,7 +40,7 @@ def read_scores(path: Path, name: str, pairs: Sequence[Pair]) -> list[Score]:
 
 def _from_table(path: Path, name: str) -> list[Score]:
     known = {*_ID_COLUMNS, "score", name}
-    table = read_csv(path, lambda cells: len(known.intersection(map(plain_name, cells))))
+    table = read_csv(path, known)
     id_column = next((column for column in _ID_COLUMNS if column in table.columns), None)
     columns = {column.replace("_", ""): column for column in table.columns if column != id_column}
     score_column = columns.get(name.replace("_", "")) or columns.get("score")
@@ -50,27 +50,24 @@ def _from_table(path: Path, name: str) -> list[Score]:
             "`score` or the judge's name: --scores COLUMN=FILE."
         )
     log.info(f"Reading the column {table.spellings[score_column]!r} of {path}.")
-    rows: dict[str, Score] = {}
-    problems = []
-    for origin, fields in table.rows:
-        try:
-            if isinstance(fields, PairError):
-                raise fields
-            details = fields if score_column == "score" else {}
-            row = Score(
-                id=as_text(fields[id_column]) or "",
-                score=as_number(fields[score_column]),
-                level=as_number(details.get("level")),
-                explanation=as_text(details.get("explanation")),
-            )
-            if rows.setdefault(row.id, row) is not row:
-                raise PairError(f"id {row.id!r} occurs twice. Give each pair one row.")
-        except PairError as error:
-            problems.append(f"{origin}: {error}")
-        except ValidationError as error:
-            problems.append(f"{origin}: {describe(error)}")
-    refuse(problems if problems or rows else [f"{path} has no rows."])
-    return list(rows.values())
+    ids: set[str] = set()
+
+    def parse_row(origin: str, cells: dict[str, str]) -> Score:
+        details = cells if score_column == "score" else {}
+        row = Score(
+            id=cells.get(id_column, ""),
+            score=as_number(cells.get(score_column)),
+            level=as_number(details.get("level")),
+            explanation=details.get("explanation"),
+        )
+        if row.id in ids:
+            raise PairError(f"id {row.id!r} occurs twice. Give each pair one row.")
+        ids.add(row.id)
+        return row
+
+    if not (rows := table.parse(parse_row)):
+        raise InputError(f"{path} has no rows.")
+    return rows
 
 
 def _from_predictions(path: Path, pairs: Sequence[Pair]) -> list[Score]:

@@ -45,7 +45,15 @@ def test_another_cell_that_starts_with_a_digit_is_refused(cell):
 
 def rows_of(tmp_path, text):
     (tmp_path / "a.csv").write_text(text)
-    return [row for _, row in read_csv(tmp_path / "a.csv", lambda cells: cells.count("score")).rows]
+    return [row for _, row in read_csv(tmp_path / "a.csv", {"score"}).rows]
+
+
+@pytest.mark.parametrize("fence", ["```", "```,,", "~~~~ "])
+def test_a_markdown_fence_around_a_table_is_no_row(fence, tmp_path):
+    text = f"Here it is:\n```csv\nid,score,why\na,4,```\n{fence}\n\n"
+    assert rows_of(tmp_path, text) == [{"id": "a", "score": "4", "why": "```"}]
+    with pytest.raises(InputError, match=r"a\.csv:7: this line follows the Markdown fence"):
+        rows_of(tmp_path, f"{text}Is there anything else?\n")
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,10 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
-from pydantic import ValidationError
-
-from sics.errors import InputError, PairError, describe, refuse
+from sics.errors import InputError
 from sics.io.hub import resolve_download
 from sics.io.jsonl import read_lines
-from sics.io.spreadsheets import Fields, plain_name, read_csv
+from sics.io.spreadsheets import Fields, read_csv
 from sics.records import ExtensibleRecord, Row, Verdict
 from sics.references import Reference
 from sics.rubric import Rubric
@@ -239,20 +237,17 @@ def read_table_rows(
 ) -> list[TableRow]:
     """One error lists all the invalid rows. A file with no header is told its `main_columns`."""
     known = set(kind.model_fields)
-    table = read_csv(file, lambda cells: len(known.intersection(map(plain_name, cells))))
+    table = read_csv(file, known)
     if known.isdisjoint(table.columns):
         raise InputError(f"{file} needs a header, with the columns {' and '.join(main_columns)}.")
-    rows, problems = [], []
-    for origin, fields in table.rows:
-        if isinstance(fields, PairError):
-            problems.append(f"{origin}: {fields}")
-            continue
+
+    def parse_row(origin: str, cells: Fields) -> TableRow:
         # Remove the apostrophe that stops a spreadsheet from running a cell as a formula.
-        cells = {name: re.sub(r"^'(?=\s*[=+@-])", "", cell or "") for name, cell in fields.items()}
-        try:
-            rows.append(kind.model_validate(convert(cells)))
-            rows[-1]._origin = origin
-        except ValidationError as error:
-            problems.append(f"{origin}: {describe(error)}")
-    refuse(problems)
-    return rows
+        cells = {
+            name: re.sub(r"^'(?=\s*[=+@-])", "", cells.get(name, "")) for name in table.columns
+        }
+        row = kind.model_validate(convert(cells))
+        row._origin = origin
+        return row
+
+    return table.parse(parse_row)

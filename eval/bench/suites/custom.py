@@ -13,7 +13,7 @@ from sics.chat.prompts import check_references
 from sics.errors import InputError, PairError, refuse
 from sics.images.folders import SUFFIXES
 from sics.io.jsonl import read_rows
-from sics.io.spreadsheets import as_text, plain_name
+from sics.io.spreadsheets import CSV_SUFFIXES, as_text, plain_name
 from sics.judges.named_subjects import check_names, split_by_subject
 from sics.records import Name, Text
 from sics.references import Reference, files_of
@@ -57,7 +57,7 @@ def _read(source: SuiteFiles) -> list[Case]:
     file = find_file(source.path, CASES_FILE, "cases.jsonl")
     if file.suffix.lower() in (".xlsx", ".xls", ".parquet"):
         raise InputError(f"{file}: save the cases as CSV or JSON Lines.")
-    is_table = file.suffix.lower() in (".csv", ".tsv")
+    is_table = file.suffix.lower() in CSV_SUFFIXES
     rows = read_table_rows(file, _CustomRow, _MAIN) if is_table else read_rows(file, _CustomRow)
     rubric, seen = load_rubric(source.rubric), Counter[str]()
     owners: dict[str, Path] = {}
