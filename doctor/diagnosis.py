@@ -14,14 +14,14 @@ from typing import Literal
 
 from packaging.requirements import Requirement
 
-from sics.io.cache_paths import cache_folder
+from sics.io.cache import cache_folder
 from sics.io.hub import BASELINES
 from sics.io.yaml_config import shipped_configs
 from sics.recipe import load_recipe
 from sics.runtime.devices import flash_attention_problem, gpu_count, has_bf16, unusable_gpu
 from sics.runtime.extras import install_command, installed
-from sics.runtime.kernels import NO_HUB_KERNELS
-from sics.runtime.tracebacks import last_error
+from sics.runtime.processes import last_error
+from sics.runtime.torch_state import NO_HUB_KERNELS
 
 _DISTRIBUTION = "sics-judge"
 _EXTRAS = {

@@ -15,8 +15,7 @@ from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 import sics
 from sics.dataset import TRAIN_FILE
 from sics.errors import SicsError
-from sics.runtime.devices import has_gpu
-from sics.runtime.gpus import GIB
+from sics.runtime.devices import GIB, has_gpu
 
 _SUBJECTS = 8
 _SHARD_SIZE = "1GB"

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from sics.io.cache_paths import cache_folder
+from sics.io.cache import cache_folder
 from sics.judge_folder import Versioned
 from sics.recipe import Recipe
 

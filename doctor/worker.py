@@ -22,8 +22,7 @@ from sics.errors import SicsError
 from sics.images.loading import load_image
 from sics.recipe import Recipe
 from sics.records import Pair
-from sics.runtime.devices import Runtime, has_gpu
-from sics.runtime.gpus import GIB
+from sics.runtime.devices import GIB, Runtime, has_gpu
 from sics.vlm.loading import nf4_options
 from sics.vlm.model_spec import resolve_model
 

@@ -15,10 +15,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sics.runtime.gpus import Gpu, list_gpus
-from sics.runtime.kernels import NO_HUB_KERNELS
-from sics.runtime.processes import LOOPBACK, child_process
-from sics.runtime.tracebacks import last_error
+from sics.runtime.devices import Gpu, list_gpus
+from sics.runtime.processes import LOOPBACK, child_process, last_error
+from sics.runtime.torch_state import NO_HUB_KERNELS
 
 Figures = dict[str, Any]
 Process = subprocess.Popen[bytes]

@@ -29,8 +29,7 @@ from sics.migrations.training_settings import (
     first_release_recipe,
 )
 from sics.recipe import CPU_RECIPE, GPU_RECIPE, complete_settings, load_recipe
-from sics.runtime.devices import has_gpu, refuse_unusable_gpu
-from sics.runtime.gpus import Gpu, list_gpus
+from sics.runtime.devices import Gpu, has_gpu, list_gpus, refuse_unusable_gpu
 from sics.runtime.logs import counted, log
 from sics.runtime.processes import StageError, call
 

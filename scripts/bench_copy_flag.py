@@ -11,8 +11,8 @@ from PIL import Image, ImageOps
 from scripts.bench_copies import CHANGES, recompress
 from sics import read_pairs
 from sics.images.copies import is_copy
+from sics.images.degradations import DEGRADATIONS, ImageEdit
 from sics.images.loading import load_image
-from sics.images.spoiling import SPOILS, Spoil
 from sics.rubric import DEFAULT_MAX_PIXELS
 
 
@@ -22,18 +22,18 @@ def crop(image: Image.Image, random: Random) -> Image.Image:
 
 
 def combine(image: Image.Image, random: Random) -> Image.Image:
-    recoloured = SPOILS["recoloured"](crop(image, random), random)
+    recoloured = DEGRADATIONS["recoloured"](crop(image, random), random)
     return recompress(ImageOps.mirror(recoloured).resize((256, 256)))
 
 
-EDITS: dict[str, Spoil] = {
+EDITS: dict[str, ImageEdit] = {
     "up to 10% cut from each side": crop,
     "20% cut from each side": lambda image, _: ImageOps.fit(image, image.size, bleed=0.2),
     "cut to 3:2": lambda image, _: ImageOps.fit(image, (384, 256)),
     "padded to 3:2": lambda image, _: ImageOps.pad(image, (384, 256), color="white"),
     "rotated by 3 degrees": lambda image, _: image.rotate(3),
     "cropped, recoloured, mirrored, resized and compressed": combine,
-    **SPOILS,
+    **DEGRADATIONS,
 }
 
 

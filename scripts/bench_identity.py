@@ -1,4 +1,4 @@
-"""Measures judges on photos whose identity is known, and against spoilt copies of the reference.
+"""Measures judges on photos whose identity is known, and against degraded copies of the reference.
 
 python -m scripts.bench_identity PAIRS --judges lite lite@1 dinov2
 
@@ -21,9 +21,9 @@ import sics
 from sics.eval.alignment.probes import is_colourful
 from sics.eval.bootstrap import pairwise_accuracy
 from sics.images.augmentations import Cutout
+from sics.images.degradations import DEGRADATIONS, NEEDS_COLOUR, ImageEdit
 from sics.images.loading import load_image
 from sics.images.segmentation import SubjectSegmenter
-from sics.images.spoiling import NEEDS_COLOUR, SPOILS, Spoil
 from sics.rubric import DEFAULT_MAX_PIXELS
 
 
@@ -36,7 +36,7 @@ def _smear(image: Image.Image, _: Random) -> Image.Image:
     return Image.fromarray(ndimage.uniform_filter1d(np.asarray(image), image.width // 20, axis=1))
 
 
-UNTRAINED: dict[str, Spoil] = {
+UNTRAINED: dict[str, ImageEdit] = {
     "channels swapped": lambda image, _: Image.merge("RGB", image.split()[::-1]),
     "sepia": lambda image, _: ImageOps.colorize(image.convert("L"), "#2e1f0f", "#fff0d0"),
     "motion blur": _smear,
@@ -47,15 +47,15 @@ UNTRAINED: dict[str, Spoil] = {
 _NEEDS_COLOUR = (*NEEDS_COLOUR, "channels swapped", "sepia")
 
 
-def spoilt_copies(references: list[Path]) -> dict[str, dict[Path, Image.Image]]:
+def degraded_copies(references: list[Path]) -> dict[str, dict[Path, Image.Image]]:
     segmenter, random = SubjectSegmenter(), Random(0)
     copies: dict[str, dict[Path, Image.Image]] = defaultdict(dict)
     for path in references:
         image = load_image(path, DEFAULT_MAX_PIXELS)
         colourful = is_colourful(Cutout.of(image, segmenter(image)))
-        for name, spoil in (SPOILS | UNTRAINED).items():
+        for name, degrade in (DEGRADATIONS | UNTRAINED).items():
             if colourful or name not in _NEEDS_COLOUR:
-                copies[name][path] = spoil(image, random)
+                copies[name][path] = degrade(image, random)
     return copies
 
 
@@ -68,7 +68,7 @@ def main() -> None:
     ratings = np.array([pair.mean_rating for pair in pairs])
     is_true = ratings == ratings.max()
     references = np.array([pair.reference[0] for pair in pairs])
-    copies = spoilt_copies(sorted(set(references[is_true])))
+    copies = degraded_copies(sorted(set(references[is_true])))
     for judge in map(sics.load_judge, options.judges):
         scores = np.array([row.score for row in sics.score_pairs(judge, pairs)])
         true, others = scores[is_true], scores[~is_true]

@@ -23,7 +23,7 @@ from PIL import Image
 
 from scripts.usage import Usage
 from sics import read_pairs
-from sics.io.cache_paths import verdicts_file, verdicts_folder
+from sics.io.cache import verdicts_file, verdicts_folder
 
 
 class Setup(NamedTuple):

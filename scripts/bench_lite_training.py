@@ -21,17 +21,19 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=9_000)
     options, settings = parser.parse_known_args()
     with TemporaryDirectory() as scratch:
-        encoder, finder, data = (Path(scratch, name) for name in ("encoder", "finder", "data"))
+        encoder, localiser, data = (
+            Path(scratch, name) for name in ("encoder", "localiser", "data")
+        )
         config = transformers.SiglipVisionConfig(**ENCODER | {"hidden_size": 768})
         transformers.SiglipVisionModel(config).save_pretrained(encoder)
         transformers.SiglipImageProcessor().save_pretrained(encoder)
         small = transformers.Dinov2Config(
             hidden_size=32, num_hidden_layers=1, num_attention_heads=2
         )
-        transformers.Dinov2Model(small).save_pretrained(finder)
-        transformers.BitImageProcessor().save_pretrained(finder)
+        transformers.Dinov2Model(small).save_pretrained(localiser)
+        transformers.BitImageProcessor().save_pretrained(localiser)
         write_examples(options.pairs, data)
-        settings += [f"encoder={encoder}", f"finder={finder}", f"data={data}"]
+        settings += [f"encoder={encoder}", f"finder={localiser}", f"data={data}"]
         environment = os.environ | {"SICS_CACHE": scratch, "CUDA_VISIBLE_DEVICES": ""}
         usage = measure("train", "lite", *settings, f"output_dir={data}/judge", env=environment)
     print(f"{options.pairs:,} pairs: {usage}")

@@ -27,10 +27,10 @@ from sics.chat.prompts import before_score, build_messages
 from sics.images.loading import load_image
 from sics.judges.conversation import MAX_EXPLANATION_TOKENS
 from sics.runtime.devices import Runtime
+from sics.vlm.engine import CachedVisionEncoder
 from sics.vlm.loading import load_inputs, load_model
 from sics.vlm.model_spec import resolve_model
 from sics.vlm.subject_crop import load_cropper
-from sics.vlm.vision_encoder import CachedVisionEncoder
 from tests.helpers import SICS, served
 
 _PAIRS_PER_REFERENCE = 12

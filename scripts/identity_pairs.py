@@ -12,8 +12,8 @@ from random import Random
 
 from PIL import ImageStat
 
+from sics.images.degradations import rotate_hue
 from sics.images.loading import load_image
-from sics.images.spoiling import rotate_hue
 from sics.pairs import locate, write_pairs
 from sics.photo_lists import pair_photos, read_photo_list
 from sics.records import Pair

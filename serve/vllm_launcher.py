@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sics.errors import InputError
 from sics.io.yaml_config import read_values
-from sics.runtime.kernels import NO_HUB_KERNELS
+from sics.runtime.torch_state import NO_HUB_KERNELS
 from sics.vlm.model_spec import ModelSpec
 
 from .config import GatewayConfig, ServeOptions, base_name

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from sics.errors import InputError, PairError
-from sics.images.arrays import Array
 from sics.images.loading import ImageSource
+from sics.images.pixels import Array
 from sics.judges.base import Judge, References, as_batch
 from sics.judges.custom import share_of_scale
 from sics.judges.named_subjects import split_by_subject

@@ -20,10 +20,9 @@ from sics.io.files import write_text
 from sics.io.jsonl import to_lines
 from sics.judge_folder import Training, Validation
 from sics.records import Verdict
-from sics.runtime.logs import log, progress
+from sics.runtime.logs import log, progress, start_wandb_run
 from sics.runtime.processes import STOP_SIGNALS
 from sics.runtime.ranks import Ranks
-from sics.runtime.wandb_run import start_run
 from sics.vlm.processing import InputBuilder
 
 from .checkpoint import RUN_ID_FILE, CheckpointManager, chosen_step, out_of_patience
@@ -63,7 +62,7 @@ class WandbLogger:
 def open_wandb(job: TrainingJob) -> Iterator[WandbLogger]:
     id_file = CheckpointManager(job.out).folder / RUN_ID_FILE
     run_id = id_file.read_text() if id_file.exists() else None
-    with start_run(job.out, id=run_id, resume="allow", config=job.recipe.settings()) as run:
+    with start_wandb_run(job.out, id=run_id, resume="allow", config=job.recipe.settings()) as run:
         write_text(id_file, run.id)
         # W&B's own step can only increase, so it would drop the steps that a resumed run repeats.
         run.define_metric("*", step_metric="step")

@@ -14,9 +14,9 @@ from sics.lite.config import LITE, load_lite_config
 from sics.recipe import load_recipe, parse_changes
 from sics.runtime.devices import gpu_count
 from sics.runtime.extras import require
-from sics.runtime.kernels import safe_kernels
 from sics.runtime.logs import log
 from sics.runtime.ranks import failing_together, launched
+from sics.runtime.torch_state import safe_kernels
 
 from .export import export_judge
 from .launch import LaunchConfig, read_deepspeed

@@ -14,8 +14,8 @@ from sics.judge_folder import ADAPTER_FILE, JUDGE_FILE, JudgeInfo, read_judge_in
 from sics.judges.registry import load_judge
 from sics.runtime.devices import Runtime
 from sics.runtime.extras import require
-from sics.runtime.kernels import safe_kernels
 from sics.runtime.logs import log
+from sics.runtime.torch_state import safe_kernels
 from sics.vlm.model_spec import ModelSpec, resolve_model
 
 from .model_card import write_vlm_card

@@ -8,9 +8,8 @@ import psutil
 
 from sics.errors import InputError, SicsError
 from sics.recipe import CPU_RECIPE
-from sics.runtime.devices import has_bf16, has_gpu
-from sics.runtime.gpus import GIB
-from sics.runtime.out_of_memory import is_out_of_memory
+from sics.runtime.batches import is_out_of_memory
+from sics.runtime.devices import GIB, has_bf16, has_gpu
 
 from .data.sampler import BatchPlan
 from .job import TrainingJob

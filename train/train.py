@@ -12,8 +12,8 @@ from sics.io.files import reporting_full_disk, staged
 from sics.io.outputs import claim
 from sics.judge_folder import ADAPTER_FILE, JUDGE_FILE, Training
 from sics.recipe import Recipe
-from sics.runtime.kernels import safe_kernels
 from sics.runtime.logs import log
+from sics.runtime.torch_state import safe_kernels
 
 from .checkpoint import (
     CheckpointManager,

@@ -5,4 +5,3 @@ finder: facebook/dinov2-small
 finder_revision: ed25f3a31f01632728cabb09d1542f84ab7b0056
 directions: 128
 folds: 5
-edited_photos: 400

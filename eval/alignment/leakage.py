@@ -8,8 +8,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel
 
-from sics.images.fingerprints import Fingerprints, released_fingerprint
+from sics.images.fingerprints import Fingerprints
 from sics.judge_folder import TrainedOn
+from sics.migrations.fingerprints import released_fingerprint
 from sics.records import IF_SET, Pair
 from sics.runtime.threads import prefetch_map
 from sics.statistics import Correlations, correlate

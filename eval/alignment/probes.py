@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from sics.errors import ImageError, InputError
 from sics.images import augmentations
+from sics.images.degradations import DEGRADATIONS, NEEDS_COLOUR
 from sics.images.loading import load_image
-from sics.images.spoiling import NEEDS_COLOUR, SPOILS
 from sics.judges.base import Judge
 from sics.records import Pair, Score
 from sics.runtime.logs import tracked
@@ -33,7 +33,7 @@ EXPECTED = {
     "grey copy": "lower",
     "blurred copy": "lower",
 }
-_SPOILS = ("recoloured", "grey", "blurred")
+_DEGRADATIONS = ("recoloured", "grey", "blurred")
 _MIN_CHROMA = 30
 _MAX_PIXELS = 640 * 640
 _JPEG_QUALITY = 40
@@ -84,8 +84,8 @@ def make_probes(pairs: Sequence[Pair], folder: Path, seed: int) -> dict[str, lis
 
 def _spoilt_copies(photo: augmentations.Cutout, random: Random) -> dict[str, Image.Image]:
     """A white, grey or black subject gets no copy that would change only its surroundings."""
-    names = [name for name in _SPOILS if name not in NEEDS_COLOUR or is_colourful(photo)]
-    return {f"{name} copy": SPOILS[name](photo.image, random) for name in names}
+    names = [name for name in _DEGRADATIONS if name not in NEEDS_COLOUR or is_colourful(photo)]
+    return {f"{name} copy": DEGRADATIONS[name](photo.image, random) for name in names}
 
 
 def is_colourful(photo: augmentations.Cutout) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from sics.records import Pair
 from sics.reports.html import REPORT_FILE, preview, render
 from sics.reports.tables import shown, write_tables
-from sics.runtime.wandb_run import start_run
+from sics.runtime.logs import start_wandb_run
 from sics.scoring.disagreements import worst
 
 from ..bootstrap import RESAMPLES
@@ -89,8 +89,8 @@ def table_files(out: Path) -> list[Path]:
 
 
 def send_to_wandb(alignment: Alignment, out: Path) -> None:
-    with start_run(out, job_type="alignment", config=alignment.made_from) as run:
-        import wandb  # after `start_run` has disabled its error reports
+    with start_wandb_run(out, job_type="alignment", config=alignment.made_from) as run:
+        import wandb  # after `start_wandb_run` has disabled its error reports
 
         for name, table in tabulate(alignment).items():
             columns, *rows = table.flat()

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sics.errors import InputError, attempt
-from sics.images.fingerprints import FINGERPRINT_PIXELS, fingerprint, released_fingerprint
+from sics.images.fingerprints import FINGERPRINT_PIXELS, fingerprint
 from sics.images.loading import load_image
 from sics.judge_folder import TrainedOn
+from sics.migrations.fingerprints import released_fingerprint
 from sics.runtime.logs import tracked
 from sics.runtime.threads import prefetch_map
 from sics.subjects import is_fingerprinted

@@ -12,8 +12,8 @@ from sics.chat.types import Completion
 from sics.errors import PairError
 from sics.judges.base import JudgeInput
 from sics.records import Verdict
+from sics.runtime.batches import in_batches_that_fit
 from sics.runtime.devices import Runtime
-from sics.runtime.out_of_memory import in_batches_that_fit
 from sics.vlm.engine import Engine
 from sics.vlm.loading import add_adapter
 from sics.vlm.model_spec import ModelSpec

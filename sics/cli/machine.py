@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sics.io.cache_paths import (
+from sics.io.cache import (
     cache_folder,
     features_folder,
     models_folder,
@@ -39,7 +39,7 @@ def fetch(
         if (name in SHIPPED or Path(name).is_dir()) and (lite := lite_in(judge_files(name))):
             if lite.info.version > 1:
                 _convert_for_cpu(lite)
-            print(lite.encoder.folder, lite.finder.folder, sep="\n")
+            print(lite.encoder.folder, lite.localiser.folder, sep="\n")
         else:
             print(_fetch(name).folder)
 

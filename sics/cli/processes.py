@@ -15,9 +15,14 @@ from sics.errors import InputError, SicsError
 from sics.runtime.logs import counted, log
 from sics.runtime.processes import is_loopback, parent_has_variable
 from sics.runtime.ranks import launched, local_count
-from sics.runtime.slurm import SlurmStep
 from sics.runtime.threads import core_count
-from sics.runtime.torchrun import Nodes, open_loopback_store, rank_environment, start_ranks
+from sics.runtime.torchrun import (
+    Nodes,
+    SlurmStep,
+    open_loopback_store,
+    rank_environment,
+    start_ranks,
+)
 from sics.scoring.distributed import dismiss_other_ranks, gather, leave_group, scoring_together
 
 Arguments = ParamSpec("Arguments")

@@ -28,7 +28,7 @@ Floats = NDArray[np.float32]
 
 
 def is_copy(references: Iterable[Image.Image], generated: Image.Image) -> bool:
-    """Whether an RGB image repeats a reference, perhaps resized, mirrored, cropped or spoilt."""
+    """Whether an RGB image repeats a reference, perhaps resized, mirrored, cropped or degraded."""
     return any(edge_correlation(image, generated) > MIN_CORRELATION for image in references)
 
 

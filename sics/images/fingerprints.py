@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -10,8 +9,7 @@ from typing import Protocol
 from PIL import Image
 
 from sics.errors import PairError, attempt
-from sics.images.colours import needs_correction, to_uncorrected_rgb
-from sics.images.loading import FORMATS, load_image, load_sizes
+from sics.images.loading import load_image
 from sics.runtime.logs import tracked
 from sics.runtime.threads import prefetch_map
 
@@ -21,16 +19,6 @@ FINGERPRINT_PIXELS = 2048 * 2048
 def fingerprint(image: Image.Image) -> str:
     """A digest of the pixels. Renaming, new metadata and lossless copies do not change it."""
     return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
-
-
-def released_fingerprint(path: Path) -> str | None:
-    """What the first release stored for this file, if it loaded the file with other colours."""
-    # That release could not load a file that Pillow cannot open, so it stored nothing for it.
-    with suppress(Exception), Image.open(path, formats=FORMATS) as header:
-        if needs_correction(header):
-            images = load_sizes(path, [FINGERPRINT_PIXELS], convert=to_uncorrected_rgb)
-            return fingerprint(images[FINGERPRINT_PIXELS])
-    return None
 
 
 class RowWithImages(Protocol):

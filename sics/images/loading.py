@@ -18,11 +18,10 @@ from PIL.JpegImagePlugin import JpegImageFile
 from pillow_heif import register_heif_opener
 
 from sics.errors import ImageError
-from sics.images.arrays import Array, array_to_image, decode_float_tiff, open_float_tiff
-from sics.images.colours import to_srgb
 from sics.images.metadata import Info, is_animated_png, split_metadata, upright
+from sics.images.pixels import Array, array_to_image, decode_float_tiff, open_float_tiff, to_srgb
 from sics.runtime.logs import warn_once
-from sics.runtime.memory_budget import MemoryBudget
+from sics.runtime.threads import MemoryBudget
 
 ImageSource = str | Path | bytes | Image.Image | Array
 Size = tuple[int, int]

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image, ImageChops
 
 from sics.errors import ImageError
-from sics.images.arrays import Array, row_blocks
 from sics.images.loading import Box, ImageSource, Size, load_sizes
+from sics.images.pixels import Array, row_blocks
 
 BACKGROUND = (128, 128, 128)
 """The colour outside a mask."""

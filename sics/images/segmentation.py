@@ -11,8 +11,8 @@ from PIL import Image
 from scipy import ndimage
 
 from sics.io.hub import BASELINES, fetch_model, loading
+from sics.runtime.batches import in_passes
 from sics.runtime.devices import Runtime
-from sics.runtime.passes import in_passes
 
 Mask = NDArray[np.float32]
 """Each pixel's share of the subject, from 0 to 1."""

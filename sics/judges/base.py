@@ -13,9 +13,9 @@ from PIL.Image import Image
 
 from sics.chat.prompts import check_references
 from sics.errors import InputError, PairError, attempt
-from sics.images.arrays import Array
 from sics.images.copies import is_copy
 from sics.images.loading import ImageSource
+from sics.images.pixels import Array
 from sics.io.files import digest
 from sics.judges.named_subjects import check_names, join_subjects, split_by_subject
 from sics.records import Verdict

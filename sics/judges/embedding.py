@@ -14,9 +14,8 @@ from sics.io.hub import ModelFiles, loading
 from sics.judges.base import JudgeInput, Outcome
 from sics.judges.in_process import TorchJudge
 from sics.records import Verdict
+from sics.runtime.batches import BatchCache, in_passes
 from sics.runtime.devices import Runtime
-from sics.runtime.lru import LRUCache
-from sics.runtime.passes import in_passes
 from sics.runtime.torch_state import isolated_loading
 
 _IMAGE_CACHE_SIZE = 1024
@@ -44,7 +43,7 @@ class EmbeddingJudge(TorchJudge):
             self._processor = transformers.AutoImageProcessor.from_pretrained(files.folder)
             model = transformers.AutoModel.from_pretrained(files.folder, dtype=torch.float32)
         self._model = model.to(Runtime(device).resolve().device).eval()
-        self._cache: LRUCache[torch.Tensor] = LRUCache(_IMAGE_CACHE_SIZE)
+        self._cache: BatchCache[torch.Tensor] = BatchCache(_IMAGE_CACHE_SIZE)
 
     def judge_batch(self, pairs: list[JudgeInput], explain: bool) -> list[Outcome]:
         usable = [image for pair in pairs if not too_thin(pair.images) for image in pair.images]
@@ -53,14 +52,12 @@ class EmbeddingJudge(TorchJudge):
 
     def _embed(self, images: list[Image]) -> list[torch.Tensor]:
         keys = list(map(fingerprint, images))
-        vectors = {key: cached for key in keys if (cached := self._cache.get(key)) is not None}
-        new = {key: image for key, image in zip(keys, images, strict=True) if key not in vectors}
-        pixels = [self._processor(images=image, return_tensors="pt") for image in new.values()]
-        for key, vector in zip(
-            new, in_passes(self._encode, pixels, self._model.device), strict=True
-        ):
-            vectors[key] = self._cache.put(key, vector.clone())
+        vectors = self._cache.find_all(dict(zip(keys, images, strict=True)), self._embed_new)
         return [vectors[key] for key in keys]
+
+    def _embed_new(self, images: list[Image]) -> list[torch.Tensor]:
+        pixels = [self._processor(images=image, return_tensors="pt") for image in images]
+        return [vector.clone() for vector in in_passes(self._encode, pixels, self._model.device)]
 
     def _encode(self, **pixels: torch.Tensor) -> torch.Tensor:
         """The image embedding of a model such as CLIP, else a class token, else the pooled map."""

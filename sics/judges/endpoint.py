@@ -23,8 +23,8 @@ from sics.judges.conversation import advance, converse, explained_fields
 from sics.lite.config import LITE
 from sics.records import Verdict
 from sics.rubric import Prompting, choose_prompting
+from sics.runtime.batches import BatchCache
 from sics.runtime.logs import log
-from sics.runtime.lru import LRUCache
 from sics.runtime.threads import as_finished
 
 # If an error message names no feature, the request is retried without these.
@@ -82,7 +82,7 @@ class EndpointJudge(Judge):
         self.usage = Usage()
         self._rejected = {"json"} if metadata else {"prefill"}
         self._has_answered = False
-        self._urls: LRUCache[str] = LRUCache(2 * concurrency + 2)
+        self._urls: BatchCache[str] = BatchCache(2 * concurrency + 2)
         self._max_tokens = max_tokens
         self._tokens_needed = 0
 

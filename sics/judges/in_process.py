@@ -7,7 +7,7 @@ from typing import Any, Self
 from PIL.Image import Image
 
 from sics.judges.base import Judge, Outcome
-from sics.runtime.out_of_memory import in_batches_that_fit
+from sics.runtime.batches import in_batches_that_fit
 
 
 class InProcessJudge(Judge):

@@ -1,22 +1,26 @@
 """The lite judge, in any of its versions."""
 
+from typing import TYPE_CHECKING
+
 from sics.images.loading import picture_url
 from sics.io.files import digest
 from sics.judges.base import JudgeInput, Outcome
 from sics.judges.in_process import InProcessJudge
 from sics.lite.config import LiteSpec
-from sics.lite.scorer import LiteScore, LiteScorer
 from sics.records import Verdict
 from sics.rubric import Rubric
 from sics.runtime.devices import Precision, Runtime
 from sics.runtime.logs import log
 from sics.runtime.threads import core_count
 
+if TYPE_CHECKING:  # it needs the `local` extra
+    from sics.lite.scorer import LiteScore, LiteScorer
+
 
 class LiteJudge(InProcessJudge):
     trained_for: Rubric
     explain_adds = ("explanation", "picture")
-    _scorer: LiteScorer
+    _scorer: "LiteScorer"
 
     def __init__(
         self, source: LiteSpec, device: str | None = None, precision: Precision = "auto"
@@ -24,12 +28,12 @@ class LiteJudge(InProcessJudge):
         self.name, self.identity = source.name, source.identity
         self.trained_for, self.max_pixels = source.info.rubric, source.info.max_pixels
         if source.info.version == 1:
-            from sics.lite.v1.scorer import SumScorer
+            from sics.migrations.lite_v1 import SumScorer
 
             runtime, self._scorer = Runtime(device, "fp32"), SumScorer(source, device)
         else:
-            from sics.lite.v2.features import choose_runtime
-            from sics.lite.v2.scorer import AspectScorer
+            from sics.lite.features import choose_runtime
+            from sics.lite.scorer import AspectScorer
 
             runtime = choose_runtime(Runtime(device, precision))
             self._scorer = AspectScorer(source, runtime)
@@ -41,7 +45,7 @@ class LiteJudge(InProcessJudge):
     def judge_batch(self, pairs: list[JudgeInput], explain: bool) -> list[Outcome]:
         return [self._as_verdict(score) for score in self._scorer(pairs, explain)]
 
-    def _as_verdict(self, score: LiteScore) -> Verdict:
+    def _as_verdict(self, score: "LiteScore") -> Verdict:
         levels = self.trained_for.levels
         return Verdict(
             score=float(score.probabilities @ levels),

@@ -15,9 +15,8 @@ from sics.judges.base import JudgeInput, Outcome
 from sics.judges.embedding import too_thin
 from sics.judges.in_process import TorchJudge
 from sics.records import Verdict
+from sics.runtime.batches import BatchCache, in_passes
 from sics.runtime.devices import Runtime
-from sics.runtime.lru import LRUCache
-from sics.runtime.passes import in_passes
 from sics.runtime.torch_state import isolated_loading
 
 PROMPT_CUT = "cosine, prompt cut"
@@ -32,7 +31,7 @@ class TextImageJudge(TorchJudge):
     def __init__(self, name: str, identity: str, device: str | None) -> None:
         self.name, self.identity = name, identity
         self._device = torch.device(str(Runtime(device).resolve().device))
-        self._prompts: LRUCache[tuple[torch.Tensor, bool]] = LRUCache(_PROMPT_CACHE_SIZE)
+        self._prompts: BatchCache[tuple[torch.Tensor, bool]] = BatchCache(_PROMPT_CACHE_SIZE)
 
     @property
     def reads_prompt(self) -> bool:

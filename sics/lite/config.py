@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from sics.errors import InputError
 from sics.io.files import digest, file_digest
@@ -38,16 +38,27 @@ class LiteConfig(
     directions: int = Field(ge=0)
     folds: int = Field(ge=2)
     seed: int = Field(default=0, ge=0)
-    edited_photos: int = Field(default=0, ge=0)
+    edited_photos: int | None = Field(default=None, ge=0)
+    """The default is 400 for the `sics` rubric, and otherwise 0."""
     version: int | None = Field(default=None, ge=1, le=NEWEST_VERSION)
-    """The default is the version of the lite judge in `output_dir`, or else the newest."""
+    """Only the newest version can be trained."""
     data: Folder | None = None
     output_dir: Folder | None = None
     init_from: Text = None
     """A lite judge to adapt, such as `lite`."""
 
+    @field_validator("version")
+    @classmethod
+    def _refuse_version_1(cls, version: int | None) -> int | None:
+        if version == 1:
+            raise ValueError(
+                "version 1 lite judges can no longer be trained. Leave out version=1. "
+                "Stored ones and lite@1 still score"
+            )
+        return version
+
     def fetch(self) -> tuple[ModelFiles, ModelFiles]:
-        """Fetch the encoder and the finder, which is the model that segments the subject."""
+        """Fetch the encoder and the localiser, whose setting is named `finder`."""
         encoder = fetch_model(self.encoder, self.encoder_revision)
         return encoder, fetch_model(self.finder, self.finder_revision)
 
@@ -114,7 +125,7 @@ class LiteSpec:
     folder: Path
     info: LiteInfo
     encoder: ModelFiles
-    finder: ModelFiles
+    localiser: ModelFiles
 
     @property
     def prompting(self) -> Prompting:
@@ -123,7 +134,7 @@ class LiteSpec:
     @property
     def identity(self) -> str:
         head = file_digest(self.folder / HEAD_FILE)
-        return digest(LITE, head, self.encoder.identity, self.finder.identity, self.prompting)
+        return digest(LITE, head, self.encoder.identity, self.localiser.identity, self.prompting)
 
 
 def judge_files(name: str, *, weights: bool = True) -> ModelFiles:
@@ -152,5 +163,5 @@ def lite_in(files: ModelFiles, rubric: str | Path | None = None) -> LiteSpec | N
         return None
     choose_prompting(info, rubric)  # refuses another rubric
     encoder = fetch_model(info.base_model, info.base_revision)
-    finder = fetch_model(info.finder_model, info.finder_revision)
-    return LiteSpec(Path(files.name).name, files.folder, info, encoder, finder)
+    localiser = fetch_model(info.finder_model, info.finder_revision)
+    return LiteSpec(Path(files.name).name, files.folder, info, encoder, localiser)

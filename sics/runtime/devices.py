@@ -1,4 +1,4 @@
-"""Selects the device and the precision."""
+"""Lists the devices, and selects a model's device and precision."""
 
 import os
 import shutil
@@ -12,6 +12,8 @@ from typing import Literal, get_args
 from sics.errors import InputError
 
 Precision = Literal["auto", "fp32", "bf16", "int8", "nf4"]
+
+GIB = 2**30
 
 
 @dataclass(frozen=True)
@@ -116,3 +118,18 @@ def flash_attention_problem() -> str | None:
 
     # flash-attn-4 has the same module name.
     return None if is_flash_attn_2_available() else "flash-attn is not FlashAttention 2"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    memory_gib: float
+    bf16: bool
+
+
+def list_gpus() -> list[Gpu]:
+    """It opens no CUDA context, whose memory a child process would lack."""
+    import torch
+
+    cards = map(torch.cuda.get_device_properties, range(gpu_count()))
+    return [Gpu(card.name, round(card.total_memory / GIB, 1), has_bf16()) for card in cards]

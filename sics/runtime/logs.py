@@ -1,12 +1,16 @@
-"""Messages and progress bars, on standard error."""
+"""Messages and progress bars on standard error, and runs in Weights & Biases."""
 
 import logging
+import os
 import sys
 from collections.abc import Collection, Iterator
 from functools import lru_cache
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 from tqdm import tqdm
+
+from sics.errors import InputError
 
 log = logging.getLogger("sics")
 Item = TypeVar("Item")
@@ -45,3 +49,17 @@ def counted(number: int, noun: str) -> str:
 def printable(value: object) -> str:
     """The value as text that can be saved. A file's name may contain bytes that are not UTF-8."""
     return str(value).encode(errors="backslashreplace").decode()
+
+
+def start_wandb_run(folder: Path, **options: Any) -> Any:
+    """Start a run that is named after its output folder, unless WANDB_NAME is set."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    name = os.getenv("WANDB_NAME", folder.resolve().name)
+    try:
+        return wandb.init(project=os.getenv("WANDB_PROJECT", "sics"), name=name, **options)
+    except wandb.Error as error:
+        raise InputError(
+            f"Weights & Biases did not start: {error} Run `wandb login`, or set WANDB_MODE=offline."
+        ) from error

@@ -8,6 +8,7 @@ import http.client
 import ipaddress
 import json
 import os
+import re
 import secrets
 import signal
 import socket
@@ -30,6 +31,8 @@ STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM]
 _STDERR = 2
 # Long enough for training to end its step and save a checkpoint.
 _SECONDS_TO_STOP = 600
+# A line of ours, or the end of a traceback. More lines may follow, and a message may start below.
+_ERROR = re.compile(r"(?:^error|\b\w*(?:Error|Exception)): \s*(\S.*)", re.MULTILINE)
 
 STOP_SIGNALS += [signal.SIGHUP] if hasattr(signal, "SIGHUP") else []
 
@@ -156,3 +159,12 @@ def child_process(
             process.wait(_SECONDS_TO_STOP)
         finally:
             process.kill()
+
+
+def last_error(output: str, status: int) -> str:
+    """The cause of a child process's failure, from what it printed."""
+    if status < 0:
+        return f"the process was ended by signal {-status}"
+    errors = [match[0].removeprefix("error: ") for match in _ERROR.finditer(output)]
+    *_, cause = [f"status {status}", *(errors or output.strip().splitlines())]
+    return " ".join(cause.split())

@@ -16,7 +16,7 @@ from PIL.Image import Image
 from pydantic import ValidationError
 
 from sics.images.fingerprints import fingerprint
-from sics.io.cache_paths import verdicts_file, verdicts_folder
+from sics.io.cache import verdicts_file, verdicts_folder
 from sics.io.files import digest, write_text
 from sics.io.outputs import Work
 from sics.records import Verdict

@@ -6,24 +6,24 @@ from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import torch
+from PIL.Image import Image
 
 from sics.chat.types import ChatRequest, Completion
-from sics.errors import PairError
+from sics.errors import PairError, attempt
 from sics.images.fingerprints import fingerprint
+from sics.runtime.batches import BatchCache, pass_size
 from sics.runtime.devices import Runtime
-from sics.runtime.kernels import safe_kernels
-from sics.runtime.lru import LRUCache
-from sics.runtime.torch_state import isolated_loading
+from sics.runtime.torch_state import isolated_loading, safe_kernels
 from sics.vlm.generation import CacheSnapshot, Decoder, Prefix, PrefixCachedBatch, Span
 from sics.vlm.loading import keep_digits_in_fp32, load_inputs, load_model
 from sics.vlm.model_spec import ModelSpec
 from sics.vlm.plain import PlainInputBuilder, Row, generate
 from sics.vlm.processing import EncodedImage, InputBuilder
-from sics.vlm.vision_encoder import CachedVisionEncoder
 
 ImageEncoder = Callable[[Sequence[Any]], Sequence[EncodedImage | PairError]]
 Watcher = Callable[[int, Completion], bool]
 
+_IMAGE_CACHE_SIZE = 512
 _PREFIX_CACHE_SIZE = 16
 
 
@@ -57,7 +57,9 @@ class Engine:
     encode: ImageEncoder
     """Returns the features of the requests' images."""
     max_length: int
-    prefixes: LRUCache[Prefix] | None = field(default_factory=lambda: LRUCache(_PREFIX_CACHE_SIZE))
+    prefixes: BatchCache[Prefix] | None = field(
+        default_factory=lambda: BatchCache(_PREFIX_CACHE_SIZE)
+    )
     """KV caches of the prompts up to their last image. None if the model's weights change."""
     anyone_writing: Callable[[bool], bool] = bool
     """Takes whether this batch continues. Under ZeRO-3, all ranks must continue if any does."""
@@ -81,7 +83,7 @@ class Engine:
 
     def fork(self) -> Self:
         """A copy for another adapter of this model. It shares image features but not prefixes."""
-        return replace(self, prefixes=LRUCache(_PREFIX_CACHE_SIZE), origin=None, last_batch={})
+        return replace(self, prefixes=BatchCache(_PREFIX_CACHE_SIZE), origin=None, last_batch={})
 
     # Not `inference_mode`: weights that ZeRO-3 gathered under it could not be trained again.
     @torch.no_grad()
@@ -192,3 +194,29 @@ def _usable(encoded: list[EncodedImage | PairError]) -> list[EncodedImage]:
             raise PairError(str(image))
         images.append(image)
     return images
+
+
+class CachedVisionEncoder:
+    """Runs the vision encoder once for each distinct image."""
+
+    def __init__(self, inputs: InputBuilder, model: Any) -> None:
+        self._inputs = inputs
+        self._model = model
+        self._cache: BatchCache[EncodedImage | PairError] = BatchCache(_IMAGE_CACHE_SIZE)
+        self.pass_size = pass_size(model.device)
+
+    def __call__(self, images: Sequence[Image]) -> list[EncodedImage | PairError]:
+        keys = list(map(fingerprint, images))
+        found = self._cache.find_all(dict(zip(keys, images, strict=True)), self._encode)
+        return [found[key] for key in keys]
+
+    def _encode(self, images: list[Image]) -> list[EncodedImage | PairError]:
+        results: list[Any] = [attempt(self._inputs.prepare, image) for image in images]
+        usable = [i for i, result in enumerate(results) if not isinstance(result, PairError)]
+        for start in range(0, len(usable), self.pass_size):
+            batch = usable[start : start + self.pass_size]
+            encoded = self._inputs.encode_prepared(self._model, [results[i] for i in batch])
+            for index, features in zip(batch, encoded, strict=True):
+                results[index] = features
+        # The traceback of a cached error would keep the batch's images.
+        return [type(r)(*r.args) if isinstance(r, PairError) else r for r in results]

@@ -11,10 +11,10 @@ import transformers
 
 from sics.errors import InputError
 from sics.io.hub import loading
+from sics.runtime.batches import explaining_no_room
 from sics.runtime.devices import Runtime, cpu_has_bf16, flash_attention_problem, has_bf16
 from sics.runtime.extras import require
 from sics.runtime.logs import log, warn_once
-from sics.runtime.out_of_memory import explaining_no_room
 from sics.vlm.model_spec import ModelSpec
 from sics.vlm.plain import PlainInputBuilder
 from sics.vlm.processing import InputBuilder

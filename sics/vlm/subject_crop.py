@@ -7,31 +7,32 @@ from PIL.Image import Image
 
 from sics.images.fingerprints import fingerprint
 from sics.io.hub import fetch_model
-from sics.lite.v2.backbone import Tokens
-from sics.lite.v2.features import Search, load_finder, locate_subject, unit
-from sics.lite.v2.finder import subject_box
+from sics.lite.backbone import Tokens
+from sics.lite.features import Search, load_localiser, locate_subject, unit
+from sics.lite.localiser import subject_box
 from sics.rubric import Prompting, SubjectCrop
+from sics.runtime.batches import BatchCache
 from sics.runtime.devices import Runtime
-from sics.runtime.lru import LRUCache
 
 Cropper = Callable[[Sequence[Image], bool], list[Image]]
-"""Takes a pair's images, and whether its references are marked."""
+"""Takes a pair's images, and whether its references have a box or a mask."""
 
 _CACHE_SIZE = 64
 
 
 def load_cropper(prompting: Prompting) -> Cropper:
     if prompting.subject_crop:
-        return _FinderCropper(prompting.subject_crop)
+        return _SubjectCropper(prompting.subject_crop)
     return lambda images, marked: list(images)
 
 
-class _FinderCropper:
-    """The finder always runs in int8 on the CPU, so the model's device does not change a crop."""
+class _SubjectCropper:
+    """The localiser runs in int8 on the CPU, so the model's device does not change a crop."""
 
     def __init__(self, crop: SubjectCrop) -> None:
-        self._finder = load_finder(fetch_model(crop.finder, crop.revision), Runtime("cpu", "int8"))
-        self._tokens: LRUCache[Tokens] = LRUCache(_CACHE_SIZE)
+        files = fetch_model(crop.finder, crop.revision)
+        self._localiser = load_localiser(files, Runtime("cpu", "int8"))
+        self._tokens: BatchCache[Tokens] = BatchCache(_CACHE_SIZE)
 
     def __call__(self, images: Sequence[Image], marked: bool) -> list[Image]:
         """If the references are `marked`, the last image is cropped to what is most like them."""
@@ -41,10 +42,10 @@ class _FinderCropper:
         return [crop for crop, _ in found]
 
     def _crop(self, search: Search) -> tuple[Image, np.ndarray]:
-        image, finder = search.image, self._finder
-        small = image.resize(finder.spec.size)
-        tokens = self._tokens.find(fingerprint(small), lambda: finder([small])[0])
-        subject, finder_mean = locate_subject(search, tokens)
+        image = search.image
+        small = image.resize(self._localiser.spec.size)
+        tokens = self._tokens.find(fingerprint(small), lambda: self._localiser([small])[0])
+        subject, appearance = locate_subject(search, tokens)
         left, top, right, bottom = subject_box(subject, image.size)
         box = int(left), int(top), int(np.ceil(right)), int(np.ceil(bottom))
-        return image.crop(box), finder_mean
+        return image.crop(box), appearance

@@ -11,7 +11,7 @@ from sics.doctor import random_model, self_test, workspace
 from sics.doctor.self_test import PlannedStep, plan, run_steps
 from sics.doctor.steps import REFERENCE, _compare_losses
 from sics.recipe import load_recipe
-from sics.runtime.tracebacks import last_error
+from sics.runtime.processes import last_error
 from tests.helpers import TINY, sics, write_rows
 
 

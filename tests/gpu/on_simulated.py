@@ -12,7 +12,7 @@ import trl.trainer.sft_trainer  # noqa: F401
 from kernels._internals import load as kernel_loader
 
 import sics
-from sics.runtime.kernels import NO_HUB_KERNELS
+from sics.runtime.torch_state import NO_HUB_KERNELS
 from sics.vlm import processing
 from tests.gpu import simulated
 from tests.helpers import losses, picture

@@ -165,11 +165,11 @@ def install():
     """Call it after the libraries are imported, because some start the driver on import."""
     from transformers.integrations import hub_kernels
 
-    import sics.lite.v2.features
+    import sics.lite.features
 
     install.libraries = _register_device()
     _report_a_card()
-    sics.lite.v2.features.may_have_gpu = lambda: True
+    sics.lite.features.may_have_gpu = lambda: True
     device_type = hub_kernels.get_device_type
     hub_kernels.get_device_type = lambda *device: device_type(*device).replace(NAME, "cuda")
     torch.autograd.set_multithreading_enabled(False)

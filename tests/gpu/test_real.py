@@ -6,7 +6,7 @@ from sics import load_judge, read_pairs, score_pairs
 from sics.doctor.self_test import STEPS, plan, run_steps
 from sics.pipeline.state import RunOptions
 from sics.pipeline.training import default_recipe
-from sics.runtime.gpus import list_gpus
+from sics.runtime.devices import list_gpus
 from tests.helpers import losses, sics
 
 pytestmark = pytest.mark.gpu

@@ -13,7 +13,7 @@ import transformers
 
 import sics
 from sics.runtime import devices
-from sics.runtime.kernels import NO_HUB_KERNELS
+from sics.runtime.torch_state import NO_HUB_KERNELS
 from sics.vlm import model_spec
 from sics.vlm.loading import can_use_flash_attention
 from tests.helpers import picture

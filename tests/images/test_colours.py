@@ -9,8 +9,9 @@ from PIL import Image, ImageCms
 
 from sics import Judge
 from sics.errors import ImageError
-from sics.images.fingerprints import fingerprint, released_fingerprint
+from sics.images.fingerprints import fingerprint
 from sics.images.loading import load_image
+from sics.migrations.fingerprints import released_fingerprint
 from sics.scoring.cache import VerdictCache
 from tests.helpers import picture, saved
 from tests.images.profiles import DISPLAY_P3, LINEAR_GREY, P3_ORANGE, SRGB, SRGB_ORANGE

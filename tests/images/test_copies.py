@@ -4,8 +4,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from sics.images.copies import is_copy
+from sics.images.degradations import DEGRADATIONS
 from sics.images.loading import load_image
-from sics.images.spoiling import SPOILS
 from tests.helpers import saved, textured
 
 REFERENCE = textured(0, (200, 150))
@@ -29,7 +29,7 @@ def test_a_changed_reference_is_a_copy_and_another_image_is_not(change):
 @pytest.mark.parametrize("name", ["recoloured", "grey", "blurred", "tinted", "noisy"])
 def test_a_spoilt_copy_is_a_copy_even_if_it_is_also_cropped_and_mirrored(name):
     moved = ImageOps.mirror(REFERENCE.crop((0, 9, 188, 150)))
-    assert is_copy([REFERENCE], SPOILS[name](moved, Random(0)))
+    assert is_copy([REFERENCE], DEGRADATIONS[name](moved, Random(0)))
 
 
 def test_a_subject_at_another_place_in_the_same_plain_scene_is_not_a_copy():

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from sics.errors import ImageError, attempt
 from sics.images import loading
 from sics.images.loading import load_image
-from sics.runtime.memory_budget import MemoryBudget
+from sics.runtime.threads import MemoryBudget
 from tests.helpers import picture, saved
 
 BUDGET = 10**6

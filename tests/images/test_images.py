@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import pytest
 import torch
@@ -10,7 +8,7 @@ from PIL import Image
 from sics.errors import ImageError
 from sics.images.fingerprints import fingerprint
 from sics.images.loading import load_image
-from sics.runtime.lru import LRUCache
+from sics.runtime.batches import BatchCache
 from tests.helpers import picture, saved
 
 BUDGET = 10**6
@@ -63,9 +61,12 @@ def test_a_fingerprint_follows_the_pixels_and_the_shape():
     assert fingerprint(Image.new("RGB", (2, 8))) != fingerprint(Image.new("RGB", (8, 2)))
 
 
-def test_the_least_recently_used_result_is_forgotten():
-    recent, made = LRUCache(2), itertools.count()
-    assert [recent.find(key, made.__next__) for key in "abacab"] == [0, 1, 0, 2, 0, 3]
+def test_only_new_items_are_computed_and_the_least_recently_used_is_forgotten():
+    cache, batches = BatchCache(2), []
+    for keys in "ab", "a", "c", "ab":
+        found = cache.find_all({k: k.upper() for k in keys}, lambda new: batches.append(new) or new)
+        assert found == {key: key.upper() for key in keys}
+    assert batches == [["A", "B"], [], ["C"], ["B"]]
 
 
 RGB = np.asarray(picture(1))

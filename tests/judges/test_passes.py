@@ -4,13 +4,13 @@ import pytest
 import torch
 
 import sics
-from sics.runtime import passes
+from sics.runtime import batches
 from tests.helpers import picture, textured
 
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
-    return lambda: monkeypatch.setattr(passes, "pass_size", lambda device: 4)
+    return lambda: monkeypatch.setattr(batches, "pass_size", lambda device: 4)
 
 
 @pytest.fixture
@@ -56,9 +56,9 @@ def test_a_thin_image_fails_only_its_own_pair(dinov2):
 def test_inputs_of_several_shapes_keep_their_order(as_on_a_gpu):
     as_on_a_gpu()
     inputs = [{"row": torch.full((1, 1 + index % 2), index)} for index in range(11)]
-    results = passes.in_passes(lambda row: row[:, 0].tolist(), inputs, torch.device("cpu"))
+    results = batches.in_passes(lambda row: row[:, 0].tolist(), inputs, torch.device("cpu"))
     assert results == list(range(11))
 
 
 def test_only_a_gpu_takes_several_images_per_pass():
-    assert passes.pass_size(torch.device("cpu")) == 1 < passes.pass_size(torch.device("cuda"))
+    assert batches.pass_size(torch.device("cpu")) == 1 < batches.pass_size(torch.device("cuda"))

@@ -8,12 +8,11 @@ from PIL import Image
 from pytest import approx
 
 import sics
+from sics.lite import localiser
 from sics.lite.config import HEAD_FILE, judge_files
-from sics.lite.v2 import finder
-from sics.lite.v2.explanation import describe, draw_differences
-from sics.lite.v2.features import SubjectFeatures, unit
-from sics.lite.v2.head import RESPECT_OF_MEASURE, LiteParameters
-from sics.lite.v2.matching import MEASURE_NAMES
+from sics.lite.explanation import describe, draw_differences
+from sics.lite.features import SubjectFeatures, unit
+from sics.lite.model import MEASURE_NAMES, RESPECT_OF_MEASURE, LiteParameters
 from sics.train.lite.head_fit import HeadData, PreferenceData, fit_head
 from tests.helpers import picture, served
 from tests.serve.calls import call, pair_body
@@ -96,10 +95,11 @@ def test_a_marked_subject_is_found_by_its_likeness_and_not_by_its_prominence():
     things[4:9, 4:9], things[0:3, 0:3] = 1, 2
     patches = unit(np.eye(8)[things.ravel()] + np.random.default_rng(0).normal(0, 0.05, (144, 8)))
     attention = np.random.default_rng(0).uniform(1, 2, 144) + 20 * (things.ravel() == 1)
-    assert things.ravel()[finder.main_subject(patches, attention).argmax()] == 1
-    assert ((finder.subject_like(patches, np.eye(8)[2]) > 0.5) == (things.ravel() == 2)).all()
+    assert things.ravel()[localiser.main_subject(patches, attention).argmax()] == 1
+    assert ((localiser.subject_like(patches, np.eye(8)[2]) > 0.5) == (things.ravel() == 2)).all()
 
 
+@pytest.mark.slow
 def test_the_server_keeps_the_name_lite_and_says_which_version_ran(siglip, warm_sics, tmp_path):
     pair = picture(1), picture(2)
     with served(*warm_sics, "serve", "lite") as url:

@@ -12,12 +12,11 @@ from pytest import approx
 
 import sics
 from sics.io.hub import fetch_model
-from sics.lite.v2 import onnx_backbone
-from sics.lite.v2.backbone import BackboneSpec
-from sics.lite.v2.features import choose_runtime, unit
-from sics.lite.v2.onnx_backbone import OnnxBackbone
-from sics.lite.v2.pooling import AttentionPooling
-from sics.lite.v2.torch_backbone import TorchBackbone
+from sics.lite import onnx_backend
+from sics.lite.backbone import AttentionPooling, BackboneSpec
+from sics.lite.features import choose_runtime, unit
+from sics.lite.onnx_backend import OnnxBackbone
+from sics.lite.torch_backend import TorchBackbone
 from sics.runtime.devices import Runtime
 from tests import helpers
 from tests.helpers import picture, textured
@@ -64,7 +63,7 @@ def test_each_version_and_precision_has_its_own_verdicts_in_the_cache(siglip):
 
 
 def test_a_gpu_runs_in_fp32_unless_int8_is_asked_for(monkeypatch):
-    monkeypatch.setattr("sics.lite.v2.features.may_have_gpu", lambda: True)
+    monkeypatch.setattr("sics.lite.features.may_have_gpu", lambda: True)
     monkeypatch.setattr(Runtime, "resolve", lambda self: Runtime(self.device or "cuda", "bf16"))
     assert choose_runtime(Runtime()) == Runtime("cuda", "fp32")
     assert choose_runtime(Runtime(precision="int8")) == Runtime("cpu", "int8")
@@ -72,8 +71,8 @@ def test_a_gpu_runs_in_fp32_unless_int8_is_asked_for(monkeypatch):
 
 def test_a_model_is_converted_once_and_again_if_its_file_is_damaged(dinov2, models, monkeypatch):
     spec, conversions = BackboneSpec.read(fetch_model(str(dinov2)), "dinov2", 4), []
-    convert = onnx_backbone._convert
-    monkeypatch.setattr(onnx_backbone, "_convert", lambda *a: conversions.append(convert(*a)))
+    convert = onnx_backend._convert
+    monkeypatch.setattr(onnx_backend, "_convert", lambda s: conversions.append(s) or convert(s))
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(OnnxBackbone, [spec] * 4))
     (file,) = models.glob("*.onnx")
@@ -84,6 +83,7 @@ def test_a_model_is_converted_once_and_again_if_its_file_is_damaged(dinov2, mode
     assert len(conversions) == 3
 
 
+@pytest.mark.slow
 def test_after_fetch_a_verdict_imports_neither_torch_nor_the_converter(siglip, models):
     assert helpers.sics("fetch", "lite").returncode == 0
     assert len(list(models.glob("*.onnx"))) == 2

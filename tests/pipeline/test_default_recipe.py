@@ -7,7 +7,7 @@ import pytest
 from sics.pipeline.state import RunOptions
 from sics.pipeline.training import default_recipe
 from sics.recipe import load_recipe
-from sics.runtime.gpus import Gpu, list_gpus
+from sics.runtime.devices import Gpu, list_gpus
 from tests.helpers import sics
 
 A100, L4 = Gpu("A100", 39.4, True), Gpu("L4", 22.0, True)
@@ -42,8 +42,8 @@ def test_the_recipe_fits_the_gpus_that_the_run_uses(gpus, flags, expected):
 def test_gpus_are_listed_in_gib(monkeypatch):
     card = SimpleNamespace(name="T4", total_memory=15_655_829_504)
     monkeypatch.setattr("torch.cuda.get_device_properties", lambda _: card)
-    monkeypatch.setattr("sics.runtime.gpus.gpu_count", lambda: 2)
-    monkeypatch.setattr("sics.runtime.gpus.has_bf16", lambda: False)
+    monkeypatch.setattr("sics.runtime.devices.gpu_count", lambda: 2)
+    monkeypatch.setattr("sics.runtime.devices.has_bf16", lambda: False)
     assert list_gpus() == [T4, T4]
 
 

@@ -10,7 +10,7 @@ from huggingface_hub import constants
 
 from sics.io import yaml_config
 from sics.judge_folder import checkpoints_of, read_judge_info
-from sics.runtime.gpus import Gpu
+from sics.runtime.devices import Gpu
 from sics.runtime.processes import StageError
 from sics.train.data.dataset import TrainingData
 from tests.helpers import TINY, pair_rows, picture, rating, read_lines, sics, write_rows

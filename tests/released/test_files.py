@@ -1,6 +1,5 @@
 """What format 1's release wrote still opens, and gives the same results."""
 
-import json
 import shutil
 import tarfile
 from pathlib import Path
@@ -13,7 +12,6 @@ import sics
 from sics.data_prep.sft.build import build_dataset
 from sics.eval.alignment.run import align
 from sics.lite.config import load_lite_config
-from sics.lite.v1.encoder import PatchEncoder
 from sics.recipe import load_recipe
 from sics.scoring.score_files import read_scores
 from sics.statistics import correlate
@@ -99,12 +97,3 @@ def test_a_checkpoint_resumes_from_the_cached_features_to_the_same_judge(monkeyp
 def test_the_examples_train_into_the_same_judge_with_no_cache():
     shutil.rmtree("cache")
     assert losses(train("again")) == approx(losses(Path("vlm")), abs=1e-4)
-
-
-def test_a_lite_judge_is_fitted_again_from_the_cached_features(monkeypatch):
-    monkeypatch.setattr(PatchEncoder, "__call__", None)
-    settings = LITE | {"output_dir": "again", "version": 1}
-    folders = train_lite(load_lite_config(settings)), Path("student")
-    again, first = (json.loads((folder / "judge.json").read_text()) for folder in folders)
-    assert again.pop("cross_validation") == approx(first.pop("cross_validation"), abs=1e-2)
-    assert again == first

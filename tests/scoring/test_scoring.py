@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 
 import sics
-from sics.io.cache_paths import verdicts_file, verdicts_folder
+from sics.io.cache import verdicts_file, verdicts_folder
 from sics.scoring.cache import VerdictCache
 from sics.vlm import quantization
 from sics.vlm.generation import PrefixCachedBatch

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import save, save_file
 
 from sics import load_judge
-from sics.io.cache_paths import features_folder
+from sics.io.cache import features_folder
 from sics.judge_folder import read_judge_info
 from sics.runtime.ranks import Ranks
 from sics.train.data.dataset import read_training_data
@@ -50,6 +50,7 @@ def test_bf16_entries_and_entries_without_a_checksum_are_sound():
     assert "new" in cache and "old" in cache and "absent" not in cache
 
 
+@pytest.mark.slow
 def test_an_int8_encoding_is_kept_apart_and_matches_int8_scoring(train, data, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     exact, judge = train(), train(int8_encoder=True)

@@ -1,10 +1,8 @@
 """The lite student on tiny encoders, and the pairings that it rates for a larger judge."""
 
-import io
 import json
 import math
 import shutil
-from base64 import b64decode
 
 import openai
 import pytest
@@ -34,6 +32,8 @@ from tests.helpers import (
     sics,
 )
 from tests.serve.calls import inline, showing
+
+pytestmark = pytest.mark.slow
 
 SETTINGS = "directions=4", "edited_photos=6"
 
@@ -81,18 +81,19 @@ def test_with_no_judge_named_it_scores_and_explains_with_a_picture(lite, tmp_pat
     assert Image.open(tmp_path / same["picture"]).size == (648, 368)
 
 
-def test_a_folder_of_version_1_stays_so_and_draws_matched_parts_greener(lite, tmp_path):
-    settings = {"data": lite.parent / "data", "output_dir": tmp_path, "directions": 4}
-    train_lite(load_lite_config(settings | {"version": 1}))
-    train_lite(load_lite_config(settings), overwrite=True)
-    assert "version" not in json.loads((tmp_path / "judge.json").read_text())
-    tints = []
-    for generated in picture(1), picture(2):
-        url = load_judge(tmp_path).score(picture(1), generated, explain=True).picture
-        drawn = Image.open(io.BytesIO(b64decode(url.partition(",")[2]))).crop((0, 0, 224, 224))
-        red, green, _ = drawn.resize((1, 1)).getpixel((0, 0))
-        tints.append(green - red)
-    assert tints[0] > tints[1] + 20
+@pytest.mark.parametrize("content", ['{"kind": "vlm"}', "not JSON"])
+def test_another_judge_is_replaced_only_on_request(content, lite, tmp_path):
+    theirs = {"judge.json": content, "adapter_model.safetensors": "weights", "notes.txt": "mine"}
+    for name, text in theirs.items():
+        (tmp_path / name).write_text(text)
+    settings = parse_changes(SETTINGS) | {"data": lite.parent / "data", "output_dir": tmp_path}
+    with pytest.raises(InputError, match=r"add --overwrite\.$"):
+        train_lite(config := load_lite_config(settings))
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == theirs
+    train_lite(config, overwrite=True)
+    assert read_lite_info(tmp_path).digest == read_lite_info(lite).digest
+    assert (tmp_path / "notes.txt").exists()
+    assert (tmp_path / "adapter_model.safetensors").exists() == (content == "not JSON")
 
 
 @pytest.fixture(scope="module")
@@ -189,4 +190,4 @@ def test_another_rubric_gets_edited_copies_only_on_request(lite, tmp_path):
         settings |= {"data": tmp_path / "data", "output_dir": tmp_path / out, "directions": 2}
         return read_lite_info(train_lite(load_lite_config(settings))).settings["edited_photos"]
 
-    assert (edited_photos("default"), edited_photos("asked", edited_photos=1)) == (0, 1)
+    assert (edited_photos("default"), edited_photos("asked", edited_photos=400)) == (0, 400)

@@ -20,7 +20,7 @@ from sics.dataset import TRAIN_FILE, VALIDATION_FILE, DatasetInfo, read_dataset_
 from sics.errors import InputError, PairError, refuse
 from sics.images.fingerprints import FINGERPRINT_PIXELS, Fingerprints
 from sics.images.loading import load_image, load_sizes
-from sics.io.cache_paths import cache_folder
+from sics.io.cache import cache_folder
 from sics.io.files import digest
 from sics.io.jsonl import in_line_order, stream_rows
 from sics.judge_folder import TrainedOn

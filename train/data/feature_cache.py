@@ -9,20 +9,20 @@ from typing import Any, Generic, TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 
 from sics.errors import ImageError, refuse
-from sics.io.cache_paths import features_folder
-from sics.io.files import digest, staged
+from sics.io.cache import DiskCache, features_folder
+from sics.io.files import digest
 from sics.io.hub import loading_part
-from sics.runtime.logs import log, tracked
+from sics.runtime.batches import pass_size
+from sics.runtime.logs import tracked
 from sics.runtime.ranks import Ranks
 from sics.vlm.loading import default_device, encoder_attention, load_config, load_weights
 from sics.vlm.model_spec import ModelSpec
 from sics.vlm.processing import EncodedImage, InputBuilder
 from sics.vlm.quantization import quantise
 from sics.vlm.subject_crop import load_cropper
-from sics.vlm.vision_encoder import images_per_pass
 
 from .dataset import TrainingData
 
@@ -33,36 +33,30 @@ class FeatureCache(Generic[Features]):
     """Stores tensors by image fingerprint. `key` identifies the model that computed them."""
 
     def __init__(self, key: str, record: Callable[..., Features]) -> None:
-        self._folder, self._record = features_folder() / key, record
+        errors = SafetensorError, OSError, TypeError, ValueError
+        self._files = DiskCache(features_folder() / key, ".safetensors", self._verify, errors)
+        self._record = record
         self._sound: set[str] = set()
 
     def __contains__(self, fingerprint: str) -> bool:
-        """A corrupt entry counts as missing, so that it is computed again."""
-        path = self._folder / f"{fingerprint}.safetensors"
-        if fingerprint not in self._sound and path.exists():
-            if self._is_sound(path):
-                self._sound.add(fingerprint)
-            else:
-                log.warning(f"the cache entry {path} is corrupt. It will be computed again.")
+        if fingerprint not in self._sound and self._files.get(fingerprint) is not None:
+            self._sound.add(fingerprint)
         return fingerprint in self._sound
 
-    def _is_sound(self, path: Path) -> bool:
-        try:
-            with safe_open(path, "pt") as file:
-                stored = (file.metadata() or {}).get("crc32")  # the first release wrote none
-            self._record(**(tensors := load_file(path)))
-        except (SafetensorError, OSError, TypeError):
-            return False
-        return stored is None or stored == _checksum(tensors)
-
     def __getitem__(self, fingerprint: str) -> Features:
-        return self._record(**load_file(self._folder / f"{fingerprint}.safetensors"))
+        return self._record(**load_file(self._files.path(fingerprint)))
 
     def __setitem__(self, fingerprint: str, features: Features) -> None:
         tensors = {name: torch.as_tensor(v).contiguous() for name, v in vars(features).items()}
-        metadata = {"crc32": _checksum(tensors)}
-        with staged(self._folder) as scratch:
-            save_file(tensors, scratch / f"{fingerprint}.safetensors", metadata)
+        self._files.put(fingerprint, save(tensors, {"crc32": _checksum(tensors)}))
+
+    def _verify(self, path: Path) -> Features:
+        with safe_open(path, "pt") as file:
+            stored = (file.metadata() or {}).get("crc32")  # the first release wrote none
+        tensors = load_file(path)
+        if stored not in (None, _checksum(tensors)):
+            raise ValueError("the checksum differs")
+        return self._record(**tensors)
 
 
 def _checksum(tensors: dict[str, torch.Tensor]) -> str:
@@ -131,7 +125,7 @@ class VisionFeatureCache(FeatureCache[EncodedImage]):
             (key, self._inputs.prepare(crop([data.decoded.get(path, budget)], False)[0]))
             for key, (path, _) in tracked(images.items(), "Encoding images", "image")
         )
-        while batch := dict(islice(prepared, images_per_pass(device))):
+        while batch := dict(islice(prepared, pass_size(device))):
             with torch.autocast(device.type, torch.bfloat16, self._autocast):
                 outputs = self._inputs.encode_prepared(model, list(batch.values()))
             for key, image in zip(batch, outputs, strict=True):

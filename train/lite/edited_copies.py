@@ -9,14 +9,14 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from scipy import ndimage
 
+from sics.images.degradations import DEGRADATIONS, NEEDS_COLOUR, ImageEdit
 from sics.images.segmentation import follow_edges
-from sics.images.spoiling import NEEDS_COLOUR, SPOILS, Spoil
-from sics.lite.v2.features import SubjectFeatures
+from sics.lite.features import SubjectFeatures
 
 EDITS_VERSION = 1
 """It is part of each copy's cache key. Increase it when an edit changes."""
 
-_COLOUR_SPOILS = ("recoloured", "recoloured", "grey", "tinted", "inverted")
+_COLOUR_EDITS = ("recoloured", "recoloured", "grey", "tinted", "inverted")
 _DAMAGE = ("blurred", "blurred", "pixelated", "noisy", "posterised", "warped", "blotted")
 DAMAGE_KINDS = (*dict.fromkeys(_DAMAGE), "inverted")
 """The edits that show without a reference."""
@@ -42,7 +42,7 @@ def _reframe(image: Image.Image, random: Random) -> Image.Image:
     return ImageOps.fit(turned, image.size, bleed=random.uniform(0.05, 0.1))
 
 
-HARMLESS: dict[str, Spoil] = {
+HARMLESS: dict[str, ImageEdit] = {
     "compressed": _compress,
     "halved": lambda image, _: image.reduce(2),
     "mirrored": lambda image, _: ImageOps.mirror(image),
@@ -64,12 +64,14 @@ def _gradient(image: Image.Image, random: Random) -> Image.Image:
     return corners.resize(image.size, Image.Resampling.BICUBIC)
 
 
-BACKGROUNDS: dict[str, Spoil] = {
+BACKGROUNDS: dict[str, ImageEdit] = {
     "plain background": _plain,
     "gradient background": _gradient,
-    "spoilt background": lambda image, random: random.choice([*SPOILS.values()])(image, random),
+    "spoilt background": lambda image, random: random.choice([*DEGRADATIONS.values()])(
+        image, random
+    ),
 }
-"""Without these, a judge takes an unusual background for damage to the subject."""
+"""Without these, a judge takes an unusual background for damage. The names are in cache keys."""
 
 
 @dataclass(frozen=True)
@@ -85,11 +87,11 @@ class EditedCopy:
         return f"{self.source}-{self.edit}-{self.seed}-{self.subject_only:d}-{EDITS_VERSION}"
 
     @property
-    def is_spoilt(self) -> bool:
-        return self.edit in SPOILS
+    def is_degraded(self) -> bool:
+        return self.edit in DEGRADATIONS
 
     def draw(self, image: Image.Image, features: SubjectFeatures) -> Image.Image:
-        edited = (SPOILS | HARMLESS | BACKGROUNDS)[self.edit](image, Random(self.seed))
+        edited = (DEGRADATIONS | HARMLESS | BACKGROUNDS)[self.edit](image, Random(self.seed))
         if self.edit in BACKGROUNDS:
             inside = np.asarray(_subject_mask(features, image.size)) > 127
             outline = follow_edges(ndimage.binary_fill_holes(inside), np.asarray(image) / 255)
@@ -106,10 +108,12 @@ def plan_copies(
     for source in sources:
         random, subject = Random(f"{seed} {source}"), features(source)
         is_colourful = subject.weights @ np.hypot(*subject.colours.T[1:]) > _MIN_CHROMA
-        colours = [name for name in _COLOUR_SPOILS if is_colourful or name not in NEEDS_COLOUR]
+        colours = [name for name in _COLOUR_EDITS if is_colourful or name not in NEEDS_COLOUR]
         for names in colours, _DAMAGE, list(HARMLESS), list(BACKGROUNDS):
             edit, subject_only = random.choice(names), random.random() < _SUBJECT_ONLY_SHARE
-            yield EditedCopy(source, edit, random.getrandbits(32), subject_only and edit in SPOILS)
+            yield EditedCopy(
+                source, edit, random.getrandbits(32), subject_only and edit in DEGRADATIONS
+            )
 
 
 def _subject_mask(features: SubjectFeatures, size: tuple[int, int]) -> Image.Image:

@@ -1,112 +1,307 @@
-"""Fits a version 1 lite judge. The head's penalty is chosen by cross-validation over subjects."""
+"""Fits a lite judge on the examples, and on edited copies of their images."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+from itertools import compress
 from random import Random
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
-import torch
-from scipy.optimize import minimize
+from PIL.Image import Image
+from torch import Tensor
 
+from sics.io.files import digest
+from sics.io.hub import ModelFiles
 from sics.lite.config import CrossValidation, LiteConfig
-from sics.lite.v1.head import LiteWeights, OrdinalHead
-from sics.lite.v1.matching import MEASURES, Whitening, cosines, measure, second_moments
-from sics.runtime.logs import tracked
-from sics.statistics import kendall
+from sics.lite.features import Search, SubjectEncoder, SubjectFeatures, choose_runtime
+from sics.lite.model import LiteParameters, Matcher, Projection, damage_inputs
+from sics.rubric import DEFAULT_MAX_PIXELS
+from sics.runtime.devices import Runtime
+from sics.runtime.logs import progress, tracked
+from sics.runtime.threads import map_on_cores
+from sics.statistics import kendall, preference_accuracy
 
-from ..data.dataset import TrainExample, TrainingData
-from .feature_cache import PatchFeatureCache
-from .folds import assign_folds
+from ..data.dataset import TrainExample, TrainingData, is_preference
+from ..data.feature_cache import FeatureCache
+from .edited_copies import DAMAGE_KINDS, HARMLESS, EditedCopy, plan_copies
+from .head_fit import HeadData, PreferenceData, fit_head
 
-_PENALTIES = (0.3, 1, 3, 10, 30)
-_WHITENING_IMAGES = 2000
-_SMOOTHING = 1e-3
+# Increase this when `SubjectEncoder` returns different features for the same image.
+_FEATURES_VERSION = 2001
+_BATCH_SIZE = 32
+_MEMORY_CACHE_SIZE = 512
+Item = TypeVar("Item")
+
+_MATCHER_IMAGES = 4000
+_CHUNK = 64
+# These three are fractions of the rubric's range.
+_DEGRADED_SCORE, _SAME_SUBJECT, _RULE_TOLERANCE = 0.2, 0.8, 0.2
+# A rated pair has the weight 1.
+_RULE_WEIGHT, _OTHER_IMAGE_WEIGHT = 0.15, 0.05
+# Every third patch is enough, and three times as quick.
+_PATCH_STEP = 3
+_TOTAL_VARIANCE_SHARE = 0.2
+_DAMAGE_PENALTY = 0.3
 
 
-class LiteFit:
-    """The fitted weights of a lite judge, and their cross-validation.
+class SubjectFeatureCache(FeatureCache[SubjectFeatures]):
+    """The training images' features, from the runtime that this machine scores with."""
 
-    A whitening is biased towards the images that it was fitted on. So the head learns from features
-    that are each computed with a whitening fitted on the other folds.
+    def __init__(self, encoder: ModelFiles, localiser: ModelFiles) -> None:
+        runtime = choose_runtime(Runtime())
+        key = digest(encoder.identity, localiser.identity, _FEATURES_VERSION, runtime.precision)
+        super().__init__(key, _as_arrays)
+        self._encoder = cache(lambda: SubjectEncoder(encoder, localiser, runtime))
+        self.get = lru_cache(_MEMORY_CACHE_SIZE)(self.__getitem__)
+
+    def fill(self, images: Mapping[str, Callable[[], Image]], description: str) -> None:
+        """Encode the images that are not cached yet. `images` maps keys to their loaders."""
+        if not (missing := [key for key in images if key not in self]):
+            return
+        with progress(description, len(missing), "image") as bar:
+            for batch in _chunks(missing, _BATCH_SIZE):
+                encoded = self._encoder()([Search(images[key]()) for key in batch])
+                for key, features in zip(batch, encoded, strict=True):
+                    self[key] = features
+                bar.update(len(batch))
+
+
+def _as_arrays(**tensors: Tensor) -> SubjectFeatures:
+    return SubjectFeatures(**{name: tensor.numpy().copy() for name, tensor in tensors.items()})
+
+
+@dataclass
+class MatcherSums:
+    """Sums over images, which add up across folds and take constant memory."""
+
+    patches: Any = 0
+    embeddings: Any = 0
+    differences: Any = 0
+    """Between the embeddings of two images of one subject."""
+    damage: Any = 0
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(value + vars(other)[name] for name, value in vars(self).items()))
+
+    def add_images(self, images: list[SubjectFeatures]) -> None:
+        self.patches += _moments(np.concatenate([i.patches[::_PATCH_STEP] for i in images]))
+        self.embeddings += _moments(np.stack([image.embedding for image in images]))
+
+    def add_differences(self, differences: np.ndarray) -> None:
+        self.differences += _moments(differences)
+
+    def add_damage(self, images: list[SubjectFeatures], edits: list[str]) -> None:
+        targets = [[edit == kind for kind in DAMAGE_KINDS] for edit in edits]
+        self.damage += _moments(np.c_[[damage_inputs(image) for image in images], targets])
+
+    def fit(self, directions: int) -> Matcher:
+        centre, covariance = _statistics(self.embeddings)
+        # What differs between two images of one subject is its pose, light and background.
+        nuisance = _TOTAL_VARIANCE_SHARE * covariance
+        if np.ndim(self.differences):
+            nuisance += self.differences[:-1, :-1] / self.differences[-1, -1]
+        width = len(self.damage) - len(DAMAGE_KINDS) - 1
+        products, targets = self.damage[:width, :width], self.damage[:width, width:-1]
+        damage = np.linalg.solve(products + _DAMAGE_PENALTY * np.eye(len(targets)), targets)
+        return Matcher(
+            Projection.fit(*_statistics(self.patches), directions),
+            Projection.fit(centre, nuisance, directions),
+            damage.T.astype(np.float32),
+        )
+
+
+def _moments(rows: np.ndarray) -> np.ndarray:
+    """The summed outer products, the sum and the count of the rows, in one matrix."""
+    padded = np.pad(rows.astype(np.float32), [(0, 0), (0, 1)], constant_values=1)
+    return np.asarray(padded.T @ padded, float)
+
+
+def _statistics(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    centre = moments[-1, :-1] / moments[-1, -1]
+    return centre, moments[:-1, :-1] / moments[-1, -1] - np.outer(centre, centre)
+
+
+class _TrainingPair(NamedTuple):
+    images: Sequence[str]
+    """Cache keys: the references, then the generated image."""
+    subject: str
+    probabilities: Sequence[float]
+    """All are 0 for a side of a preference."""
+    constructed: bool
+    copy: EditedCopy | None = None
+
+    def threshold_weights(self) -> np.ndarray:
+        """How much the pair counts for each threshold between two levels."""
+        cuts = len(self.probabilities) - 1
+        if not self.constructed:
+            return np.full(cuts, float(any(self.probabilities)))
+        # A rule gives only a rough score: a look-alike is a 1, a 2 or a 3.
+        distances = np.abs(np.arange(cuts) + 0.5 - np.argmax(self.probabilities))
+        is_exact = self.copy is not None and self.copy.edit in HARMLESS
+        decided = distances > (0 if is_exact else round(_RULE_TOLERANCE * cuts))
+        is_other_image = self.copy is not None and self.copy.source != self.images[0]
+        return np.asarray(decided * (_OTHER_IMAGE_WEIGHT if is_other_image else _RULE_WEIGHT))
+
+
+class AspectFit:
+    """The fitted parameters, and their cross-validation over subjects.
+
+    A matcher is biased towards the images that it was fitted on. So the head learns from measures
+    that are each computed with a matcher fitted on the other folds.
     """
 
     def __init__(
         self,
-        items: Sequence[TrainExample],
         data: TrainingData,
-        views: PatchFeatureCache,
-        student: LiteConfig,
+        cache: SubjectFeatureCache,
+        config: LiteConfig,
+        start: LiteParameters | None = None,
     ) -> None:
-        self._data, self._patches = data, views
-        subjects = [item.subject_key for item in items]
-        random, sizes = Random(student.seed), Counter(subjects)
-        self._fold, count = assign_folds(items, student, random), min(student.folds, len(sizes))
+        """A `start` keeps its matcher, and its head is only adapted."""
+        self._data, self._cache, self._config = data, cache, config
+        self._levels = data.info.rubric.levels
+        self._paths = {data.prints[path]: path for item in data.items for path in item.images}
+        cache.fill({key: partial(self._load, key) for key in self._paths}, "Finding subjects")
+        self._fold = assign_folds(data.items, config)
+        examples, preferences = self._read_examples()
+        pairs = [*examples, *self._pair_with_copies(examples)]
+        folds = np.array([self._fold[pair.subject] for pair in pairs])
+        count = len(set(self._fold.values()))
 
-        owners = {key: self._fold[i.subject_key] for i in items for key in data.fingerprints(i)}
-        sums = [0 * second_moments(views.get(next(iter(owners)))) for _ in range(count)]
-        for key in random.sample(sorted(owners), min(len(owners), _WHITENING_IMAGES)):
-            sums[owners[key]] += second_moments(views.get(key))
-        total = torch.stack(sums).sum(0)
-        # If the subjects share all their images, one fold may contain every image.
-        others = [total - moments if moments[-1, -1] < total[-1, -1] else total for moments in sums]
-        self._whitenings = [Whitening.fit(moments, student.directions) for moments in others]
+        if start:
+            matcher, self._matchers = start.matcher, [start.matcher] * count
+        else:
+            sums = [self._sum_fold([*compress(pairs, folds == fold)]) for fold in range(count)]
+            others = (sum(sums[:fold] + sums[fold + 1 :], MatcherSums()) for fold in range(count))
+            self._matchers = [fold_sums.fit(config.directions) for fold_sums in others]
+            matcher = sum(sums, MatcherSums()).fit(config.directions)
+        rows, first_head = self._head_data(pairs), start.head if start else None
 
-        features, levels = self.measures(items), data.info.rubric.levels
-        targets = features.new_tensor([item.target_probabilities(levels) for item in items])
-        # A subject with many pairs gets more weight, but less than in proportion.
-        weights = features.new_tensor([sizes[name] ** -0.5 for name in subjects])
-        weights = weights / weights.mean()
-        folds = torch.tensor([self._fold[name] for name in subjects])
+        held_out = np.empty((len(pairs), len(self._levels)))
+        for test in (folds == fold for fold in range(count)):
+            head = fit_head(rows[~test], preferences.among(~test), first_head)
+            held_out[test] = head(rows.measures[test])
+        self.validation = self._validate(examples, preferences, held_out @ self._levels, count)
+        self.weights = LiteParameters(matcher, fit_head(rows, preferences, first_head))
 
-        def predict_held_out(penalty: float) -> torch.Tensor:
-            probabilities = torch.empty_like(targets)
-            for test in (folds == fold for fold in range(count)):
-                head = _fit_head(features[~test], targets[~test], weights[~test], penalty)
-                probabilities[test] = head(features[test])
-            return probabilities
+    def predict(self, items: Sequence[TrainExample]) -> np.ndarray:
+        """Each level's probability, for new pairs of the fitted subjects."""
+        return self.weights.head(self._measure(list(map(self._as_pair, items))))
 
-        predicted = {penalty: predict_held_out(penalty) for penalty in _PENALTIES}
-        best = min(predicted, key=lambda p: float(_loss(predicted[p], targets, weights)))
-        self.held_out = predicted[best]
-        scores, labels = (p.numpy() @ np.array(levels, float) for p in (self.held_out, targets))
-        mae = np.abs(scores - labels).mean()
-        self.validation = CrossValidation(folds=count, kendall=kendall(scores, labels), mae=mae)
-        head = _fit_head(features, targets, weights, best)
-        self.weights = LiteWeights(Whitening.fit(total, student.directions), head)
+    def _load(self, key: str) -> Image:
+        return self._data.decoded.get(self._paths[key], DEFAULT_MAX_PIXELS)
 
-    def measures(self, items: Sequence[TrainExample]) -> torch.Tensor:
-        """The head's features for pairs of the fitted subjects, averaged over the references."""
-        # Small tensors that outlive large temporary ones would keep the heap from shrinking.
-        rows = torch.empty(len(items), len(MEASURES), dtype=torch.float64)
-        for index, item in enumerate(tracked(items, "Matching", "pair", delay=2)):
-            *references, generated = map(self._patches.get, self._data.fingerprints(item))
-            whitening = self._whitenings[self._fold[item.subject_key]]
-            features = [measure(r, generated, cosines(r, generated, whitening)) for r in references]
-            rows[index] = torch.stack(features).mean(0)
-        return rows
+    def _as_pair(self, item: TrainExample) -> _TrainingPair:
+        targets = item.target_probabilities(self._levels)
+        return _TrainingPair(
+            self._data.fingerprints(item), item.subject_key, targets, item.constructed
+        )
+
+    def _read_examples(self) -> tuple[list[_TrainingPair], PreferenceData]:
+        """The rated pairs, then each distinct pair of the preferences."""
+        pairs = [self._as_pair(item) for item in self._data.items if item.preference is None]
+        places: dict[object, int] = {}
+        rows, shares = [], []
+        for item in filter(is_preference, self._data.items):
+            for side in item.sides:
+                if (key := (side.subject_key, side.images)) not in places:
+                    places[key] = len(pairs)
+                    pairs.append(self._as_pair(side))
+                rows.append(places[key])
+            shares.append(item.preference)
+        return pairs, PreferenceData(np.array(rows, int).reshape(-1, 2), np.array(shares, float))
+
+    def _shows_same_subject(self, pair: _TrainingPair) -> bool:
+        return bool(
+            np.linspace(0, 1, len(self._levels)) @ pair.probabilities > _SAME_SUBJECT - 1e-6
+        )
+
+    def _pair_with_copies(self, examples: Sequence[_TrainingPair]) -> Iterator[_TrainingPair]:
+        """Each copy is paired with its source, and with another image of the same subject."""
+        random = Random(self._config.seed)
+        shuffled = random.sample(examples, len(examples))
+        owners = {key: pair.subject for pair in shuffled for key in pair.images[:-1]}
+        partners: dict[str, str] = {}
+        for pair in filter(self._shows_same_subject, shuffled):
+            first, second = pair.images[0], pair.images[-1]
+            owners.setdefault(second, pair.subject)
+            partners |= {first: second, second: first}
+        sources = random.sample(sorted(owners), min(len(owners), self._config.edited_photos or 0))
+        copies = list(plan_copies(sources, self._cache.get, self._config.seed))
+
+        def draw(copy: EditedCopy) -> Image:
+            return copy.draw(self._load(copy.source), self._cache.get(copy.source))
+
+        self._cache.fill({copy.key: partial(draw, copy) for copy in copies}, "Editing copies")
+        top, one_hot = len(self._levels) - 1, np.eye(len(self._levels)).tolist()
+        for copy in copies:
+            targets = one_hot[round(_DEGRADED_SCORE * top) if copy.is_degraded else top]
+            partner = partners.get(copy.source) if copy.is_degraded else None
+            for reference in filter(None, [copy.source, partner]):
+                yield _TrainingPair([reference, copy.key], owners[copy.source], targets, True, copy)
+
+    def _sum_fold(self, pairs: Sequence[_TrainingPair]) -> MatcherSums:
+        natural = [pair for pair in pairs if not pair.copy]
+        keys, get = sorted({key for pair in natural for key in pair.images}), self._cache.get
+        limit = _MATCHER_IMAGES // self._config.folds
+        keys = Random(self._config.seed).sample(keys, min(len(keys), limit))
+        sums = MatcherSums()
+        for chunk in _chunks(keys):
+            sums.add_images(images := list(map(get, chunk)))
+            sums.add_damage(images, [""] * len(images))
+        for copies in _chunks(list(dict.fromkeys(pair.copy for pair in pairs if pair.copy))):
+            sums.add_damage([get(c.key) for c in copies], [c.edit for c in copies])
+        for same in _chunks(list(filter(self._shows_same_subject, natural))):
+            ends = np.array([[get(pair.images[end]).embedding for end in (0, -1)] for pair in same])
+            sums.add_differences(ends[:, 0] - ends[:, 1])
+        return sums
+
+    def _measure(self, pairs: Sequence[_TrainingPair]) -> np.ndarray:
+        def measure(pair: _TrainingPair) -> np.ndarray:
+            *references, generated = map(self._cache.get, pair.images)
+            matcher = self._matchers[self._fold[pair.subject]]
+            each = [
+                matcher.measure(r, generated, matcher.cosines(r, generated)) for r in references
+            ]
+            return np.asarray(np.mean(each, 0))
+
+        chunks = tracked(_chunks(pairs), "Matching", "batch", delay=2)
+        return np.array([row for chunk in chunks for row in map_on_cores(measure, chunk)])
+
+    def _head_data(self, pairs: Sequence[_TrainingPair]) -> HeadData:
+        above = 1 - np.cumsum([pair.probabilities for pair in pairs], 1)[:, :-1]
+        weights = np.array([pair.threshold_weights() for pair in pairs])
+        is_copy = np.array([bool(pair.copy) for pair in pairs])
+        return HeadData(self._measure(pairs), above, weights, is_copy)
+
+    def _validate(
+        self,
+        examples: Sequence[_TrainingPair],
+        preferences: PreferenceData,
+        scores: np.ndarray,
+        folds: int,
+    ) -> CrossValidation:
+        """On the rated examples, or on the constructed ones if there are no others."""
+        scored = [row for row, pair in enumerate(examples) if any(pair.probabilities)]
+        rows = [row for row in scored if not examples[row].constructed] or scored
+        labels = np.array([np.dot(examples[row].probabilities, self._levels) for row in rows])
+        leads = scores[preferences.rows] @ [1, -1]
+        return CrossValidation(
+            folds=folds,
+            kendall=kendall(scores[rows], labels),
+            mae=np.abs(scores[rows] - labels).mean() if rows else None,
+            preference_accuracy=preference_accuracy(leads, preferences.shares),
+        )
 
 
-def _loss(predicted: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-    # The targets are smoothed, so that a level with no examples still gets a threshold.
-    return -weights @ ((targets + _SMOOTHING) * (predicted + 1e-12).log()).sum(1)
+def _chunks(items: Sequence[Item], size: int = _CHUNK) -> list[Sequence[Item]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def _fit_head(
-    features: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor, penalty: float
-) -> OrdinalHead:
-    count, cuts = features.shape[1], targets.shape[1] - 1
-    means, spreads = features.mean(0), features.std(0, correction=0) + 1e-6
-
-    def head(values: torch.Tensor) -> OrdinalHead:
-        return OrdinalHead(means, spreads, values[:count].clone(), values[count:].cumsum(0))
-
-    @torch.enable_grad()
-    def loss(start: np.ndarray) -> tuple[float, np.ndarray]:
-        values = torch.tensor(start, requires_grad=True)
-        cost = _loss(head(values)(features), targets, weights)
-        cost = cost + penalty * values[:count].square().sum()
-        return cost.item(), torch.autograd.grad(cost, values)[0].numpy()
-
-    start = [0.1] * count + [-cuts / 2] + [1.0] * (cuts - 1)
-    bounds = [(0, None)] * count + [(None, None)] + [(1e-3, None)] * (cuts - 1)
-    return head(torch.tensor(minimize(loss, start, jac=True, bounds=bounds).x))
+def assign_folds(items: Sequence[TrainExample], config: LiteConfig) -> dict[str, int]:
+    """Each subject's fold. The largest subjects are dealt out first, to keep the folds even."""
+    random, sizes = Random(config.seed), Counter(item.subject_key for item in items)
+    by_size = sorted(sizes, key=lambda name: (-sizes[name], random.random()))
+    return {name: index % config.folds for index, name in enumerate(by_size)}

@@ -1,4 +1,4 @@
-"""Fits the head of a version 2 lite judge, by one logistic loss per threshold between levels."""
+"""Fits the head of a lite judge, by one logistic loss per threshold between levels."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logsumexp
 
-from sics.lite.v2.head import ASPECTS, RESPECT_OF_MEASURE, AspectHead
+from sics.lite.model import ASPECTS, RESPECT_OF_MEASURE, AspectHead
 from sics.preferences import STEEPNESS
 
 _USED = np.array([np.isin(RESPECT_OF_MEASURE, respects) for respects in ASPECTS.values()])

@@ -14,8 +14,7 @@ from sics.rubric import DEFAULT_MAX_PIXELS
 
 from ..data.dataset import TrainExample
 from ..job import TrainingJob
-from .feature_cache import SubjectFeatureCache
-from .fit_v2 import AspectFit
+from .fit import AspectFit, SubjectFeatureCache
 
 _SAME_SUBJECT_SHARE = 0.5
 _LOOKALIKE_SHARE = 0.3

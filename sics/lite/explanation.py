@@ -5,10 +5,9 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from scipy import ndimage
 from scipy.special import expit, softmax
 
-from sics.lite.v2.features import SubjectFeatures
-from sics.lite.v2.finder import as_grid
-from sics.lite.v2.head import ASPECTS, RESPECT_OF_MEASURE, AspectHead
-from sics.lite.v2.matching import MEASURE_NAMES, colour_change
+from sics.lite.features import SubjectFeatures
+from sics.lite.localiser import as_grid
+from sics.lite.model import ASPECTS, MEASURE_NAMES, RESPECT_OF_MEASURE, AspectHead, colour_change
 
 _SENTENCES = {
     "details": "The subject's details differ from the reference.",
@@ -56,7 +55,7 @@ def draw_differences(
     cosines: np.ndarray,
     head: AspectHead,
 ) -> Image.Image:
-    """Both subjects side by side. The marks are black and white, so they show on any colour."""
+    """Both subjects side by side. The patterns are black and white, so they show on any colour."""
     canvas = Image.new("RGB", (2 * _SIDE + _GAP, _SIDE + 2 * _LINE), "white")
     draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(14)
     least_similarity = _UNMATCHED_SHARE * head.typical[MEASURE_NAMES.index("matched")]
@@ -88,7 +87,7 @@ def _panel(
     brightness = _BACKGROUND_BRIGHTNESS + (1 - _BACKGROUND_BRIGHTNESS) * (2 * subject).clip(0, 1)
     pixels = (np.asarray(image.crop(box).resize(size)) * brightness[..., None]).astype(np.uint8)
     for pattern, patches in (_stripes, unmatched), (_dots, recoloured):
-        _mark(
+        _ink(
             pixels,
             pattern(*subject.shape) & (upsample(patches) > 0.5) & (subject > _SURELY_SUBJECT),
         )
@@ -103,7 +102,7 @@ def _dots(height: int, width: int) -> np.ndarray:
     return np.asarray(np.hypot(*np.indices((height, width)) % _PERIOD - 4) < 2.5)
 
 
-def _mark(pixels: np.ndarray, ink: np.ndarray) -> None:
+def _ink(pixels: np.ndarray, ink: np.ndarray) -> None:
     pixels[ndimage.binary_dilation(ink)] = 0
     pixels[ink] = 255
 
@@ -114,7 +113,7 @@ def _draw_legend(canvas: Image.Image, font: ImageFont.FreeTypeFont | ImageFont.I
     for index, (label, pattern) in enumerate(entries.items()):
         swatch = np.full((size, 2 * size, 3), 170 if pattern else 60, np.uint8)
         if pattern:
-            _mark(swatch, pattern(size, 2 * size))
+            _ink(swatch, pattern(size, 2 * size))
         canvas.paste(Image.fromarray(swatch), (left := index * canvas.width // len(entries), top))
         ImageDraw.Draw(canvas).text(
             (left + 2 * size + 6, top + size / 2), label, "black", font, "lm"

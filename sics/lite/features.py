@@ -10,10 +10,9 @@ from scipy import ndimage
 from skimage.color import rgb2lab
 
 from sics.io.hub import ModelFiles, reading_model
-from sics.lite.cropping import Box, crop_map
-from sics.lite.v2 import finder
-from sics.lite.v2.backbone import Backbone, BackboneSpec, Tokens
-from sics.lite.v2.pooling import AttentionPooling
+from sics.lite import localiser
+from sics.lite.backbone import AttentionPooling, Backbone, BackboneSpec, Tokens
+from sics.lite.localiser import Box, crop_map
 from sics.runtime.devices import Runtime, may_have_gpu
 from sics.runtime.threads import map_on_cores
 
@@ -38,7 +37,7 @@ class SubjectFeatures:
     box: np.ndarray
     """The crop, in pixels."""
     finder_mean: np.ndarray
-    """The subject as the finder sees it, to look for it in another image."""
+    """The subject as the localiser sees it, to look for it elsewhere. The name is a cache's key."""
 
 
 class Search(NamedTuple):
@@ -54,7 +53,7 @@ class _Crop(NamedTuple):
     box: Box
     subject: np.ndarray
     attention: np.ndarray
-    finder_mean: np.ndarray
+    appearance: np.ndarray
 
 
 def choose_runtime(runtime: Runtime) -> Runtime:
@@ -69,34 +68,34 @@ def choose_runtime(runtime: Runtime) -> Runtime:
 
 def _load_backbone(spec: BackboneSpec, runtime: Runtime) -> Backbone:
     if runtime.precision == "int8":
-        from sics.lite.v2.onnx_backbone import OnnxBackbone
+        from sics.lite.onnx_backend import OnnxBackbone
 
         return OnnxBackbone(spec)
-    from sics.lite.v2.torch_backbone import TorchBackbone
+    from sics.lite.torch_backend import TorchBackbone
 
     return TorchBackbone(spec, runtime.device)
 
 
-def load_finder(files: ModelFiles, runtime: Runtime) -> Backbone:
-    return _load_backbone(BackboneSpec.read(files, "dinov2", finder.SIDE), runtime)
+def load_localiser(files: ModelFiles, runtime: Runtime) -> Backbone:
+    return _load_backbone(BackboneSpec.read(files, "dinov2", localiser.SIDE), runtime)
 
 
 def locate_subject(search: Search, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
-    """From the finder's tokens: each patch's share of the subject, and the `finder_mean`."""
+    """From the localiser's tokens: each patch's share of the subject, and the `finder_mean`."""
     assert tokens.attention is not None
     patches = unit(tokens.patches)
     if search.like is None:
-        subject = finder.main_subject(patches, tokens.attention)
+        subject = localiser.main_subject(patches, tokens.attention)
     else:
-        subject = finder.subject_like(patches, search.like)
+        subject = localiser.subject_like(patches, search.like)
     return subject, unit(subject @ patches)
 
 
 class SubjectEncoder:
-    def __init__(self, encoder: ModelFiles, finder: ModelFiles, runtime: Runtime) -> None:
+    def __init__(self, encoder: ModelFiles, localiser_files: ModelFiles, runtime: Runtime) -> None:
         """`runtime` comes from `choose_runtime`."""
         spec = BackboneSpec.read(encoder, "siglip")
-        self._finder = load_finder(finder, runtime)
+        self._localiser = load_localiser(localiser_files, runtime)
         self._encoder = _load_backbone(spec, runtime)
         with reading_model(encoder.folder):
             self._pool = AttentionPooling(spec)
@@ -112,24 +111,24 @@ class SubjectEncoder:
     def _encode(
         self, searches: Sequence[Search], apply: Callable[..., Iterator | list]
     ) -> list[SubjectFeatures]:
-        small = list(apply(lambda search: search.image.resize(self._finder.spec.size), searches))
-        crops = list(apply(self._crop, searches, self._finder(small)))
+        small = list(apply(lambda search: search.image.resize(self._localiser.spec.size), searches))
+        crops = list(apply(self._crop, searches, self._localiser(small)))
         return list(apply(self._describe, crops, self._encoder([crop.image for crop in crops])))
 
     def _crop(self, search: Search, tokens: Tokens) -> _Crop:
         assert tokens.attention is not None
         image, spec = search.image, self._encoder.spec
-        subject, finder_mean = locate_subject(search, tokens)
-        box = finder.subject_box(subject, image.size)
+        subject, appearance = locate_subject(search, tokens)
+        box = localiser.subject_box(subject, image.size)
         shares, attention = (
-            crop_map(finder.as_grid(values), box, image.size, spec.side)
+            crop_map(localiser.as_grid(values), box, image.size, spec.side)
             for values in (subject, tokens.attention)
         )
         crop = image.resize(spec.size, Image.Resampling.BICUBIC, box)
-        return _Crop(crop, box, shares, attention, finder_mean)
+        return _Crop(crop, box, shares, attention, appearance)
 
     def _describe(self, crop: _Crop, tokens: Tokens) -> SubjectFeatures:
-        prior = finder.centre_prior(len(tokens.patches), _CROP_SPREAD)
+        prior = localiser.centre_prior(len(tokens.patches), _CROP_SPREAD)
         weights = (crop.subject + 1e-4) * np.sqrt(crop.attention) * prior
         patch = self._encoder.spec.config.patch_size
         colours = rgb2lab(np.asarray(crop.image.reduce(patch))).reshape(-1, 3) / 100
@@ -141,7 +140,7 @@ class SubjectEncoder:
             colours=colours.astype(np.float32),
             sharpness=_sharpness(crop.image, patch),
             box=np.array(crop.box, np.float32),
-            finder_mean=crop.finder_mean,
+            finder_mean=crop.appearance,
         )
 
 

@@ -1,4 +1,4 @@
-"""Spoilt copies: the whole image is kept in place, and damaged in one respect.
+"""Degraded copies: the whole image is kept in place, and damaged in one respect.
 
 Each function draws its strength from `random`. Even the weakest is plain to see.
 """
@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 from scipy import ndimage
 
-Spoil = Callable[[Image.Image, Random], Image.Image]
+ImageEdit = Callable[[Image.Image, Random], Image.Image]
 
 
 def rotate_hue(image: Image.Image, random: Random) -> Image.Image:
@@ -74,7 +74,7 @@ def blot(image: Image.Image, random: Random) -> Image.Image:
     return marked
 
 
-SPOILS: dict[str, Spoil] = {
+DEGRADATIONS: dict[str, ImageEdit] = {
     "recoloured": rotate_hue,
     "grey": desaturate,
     "blurred": blur,

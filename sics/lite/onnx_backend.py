@@ -1,19 +1,71 @@
-"""Builds an int8 ONNX graph of SigLIP or DINOv2 from its weights.
+"""Runs a backbone in int8 on the CPU, with ONNX Runtime.
 
-Tracing the model in torch would take far more time and memory, and would not fuse the attention.
+The graph is built from the weights, once. Tracing the model in torch would take far more time and
+memory, and would not fuse the attention.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper, numpy_helper
+from PIL.Image import Image
+from safetensors import SafetensorError
 
-from sics.lite.v2.backbone import BackboneSpec, VisionWeights
-from sics.runtime.int8 import FUSED_DOMAIN, empty_model, quantise_columns
+from sics.errors import InputError
+from sics.io.cache import DiskCache, models_folder
+from sics.io.files import digest
+from sics.lite.backbone import Backbone, BackboneSpec, Tokens, VisionWeights
+from sics.runtime.int8 import (
+    FUSED_DOMAIN,
+    empty_model,
+    import_onnxruntime,
+    open_session,
+    quantise_columns,
+)
 
+# Increase this when `_export` builds another graph from the same weights.
+_GRAPH_VERSION = 1
 _ACTIVATIONS = {"gelu": "Gelu", "gelu_pytorch_tanh": "FastGelu"}
+
+
+class OnnxBackbone(Backbone):
+    """Each image is encoded alone and on one thread, so that its batch cannot change its result."""
+
+    def __init__(self, spec: BackboneSpec) -> None:
+        self.spec, self._session = spec, _open_session(spec)
+
+    def __call__(self, images: Sequence[Image]) -> list[Tokens]:
+        return [self._encode(image) for image in images]
+
+    def _encode(self, image: Image) -> Tokens:
+        outputs = self._session.run(None, {"pixels": self.spec.pixels(image)[None]})
+        tokens, queries, keys = (output[0] for output in outputs)
+        if self.spec.family == "siglip":
+            return Tokens(tokens)
+        products = (keys * queries[0]).reshape(len(keys), self.spec.config.num_attention_heads, -1)
+        logits = products.sum(-1) * products.shape[-1] ** -0.5
+        attention = np.exp(logits - logits.max(0))
+        return Tokens(tokens[1:], (attention / attention.sum(0)).mean(1)[1:])
+
+
+def _open_session(spec: BackboneSpec) -> Any:
+    errors = import_onnxruntime().capi.onnxruntime_pybind11_state
+    unusable = errors.NoSuchFile, errors.InvalidProtobuf, errors.InvalidArgument, errors.Fail
+    models = DiskCache(models_folder(), ".onnx", partial(open_session, threads=1), unusable)
+    key = digest(spec.files.identity, spec.side, _GRAPH_VERSION)
+    return models.get_or_make(key, lambda: _convert(spec))
+
+
+def _convert(spec: BackboneSpec) -> bytes:
+    try:
+        return _export(spec)
+    except (KeyError, TypeError, SafetensorError) as error:
+        raise InputError(
+            f"cannot convert the model in {spec.files.folder} to int8 ({error!r}). "
+            "Fetch it again, or use the precision fp32."
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -49,7 +101,7 @@ _NAMES = {
 }
 
 
-def export(spec: BackboneSpec) -> onnx.ModelProto:
+def _export(spec: BackboneSpec) -> bytes:
     """The graph takes one image's `pixels`. It gives the tokens, and the last queries and keys."""
     graph, names, config = _GraphBuilder(spec), _NAMES[spec.family], spec.config
     tokens = graph.embed(names)
@@ -78,6 +130,8 @@ class _GraphBuilder:
 
     def add(self, operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
         """Add a node, and return the name of its output. An input is a name or a constant."""
+        from onnx import helper, numpy_helper
+
         graph, names = self._model.graph, []
         for value in inputs:
             names.append(value if isinstance(value, str) else f"constant{len(graph.initializer)}")
@@ -118,9 +172,11 @@ class _GraphBuilder:
             "DynamicQuantizeMatMul", tokens, levels, steps, "", bias, domain=FUSED_DOMAIN
         )
 
-    def finish(self, *outputs: str) -> onnx.ModelProto:
+    def finish(self, *outputs: str) -> bytes:
+        from onnx import TensorProto, helper
+
         graph, shape = self._model.graph, [1, *self._spec.size, 3]
         graph.input.append(helper.make_tensor_value_info("pixels", TensorProto.FLOAT, shape))
         for name in outputs:
             graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
-        return self._model
+        return bytes(self._model.SerializeToString())

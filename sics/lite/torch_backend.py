@@ -1,14 +1,15 @@
-"""Runs a backbone in fp32 on any device, with transformers."""
+"""Runs a backbone in fp32 on any device, and the costly part of the matching on a GPU."""
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import transformers
 from PIL.Image import Image
 
 from sics.io.hub import loading_part
-from sics.lite.v2.backbone import Backbone, BackboneSpec, Tokens
-from sics.runtime.passes import in_passes
+from sics.lite.backbone import Backbone, BackboneSpec, Tokens
+from sics.runtime.batches import in_passes
 from sics.runtime.torch_state import default_torch_state, isolated_loading
 
 
@@ -47,3 +48,19 @@ class TorchBackbone(Backbone):
         output = self._model(pixels, output_attentions=True)
         attention = output.attentions[-1][:, :, 0, 1:].mean(1).cpu().numpy()
         return list(map(Tokens, output.last_hidden_state[:, 1:].cpu().numpy(), attention))
+
+
+def batched_cosines(
+    pairs: Sequence[Sequence[np.ndarray]], centre: np.ndarray, directions: np.ndarray, device: str
+) -> list[np.ndarray]:
+    """`Matcher.cosines` for each (reference, generated) pair of patches, on a GPU."""
+    offset, axes = (torch.from_numpy(array).to(device) for array in (centre, directions))
+
+    def cosines(patches: torch.Tensor) -> np.ndarray:
+        rows = patches.float() - offset
+        rows = torch.nn.functional.normalize(rows - rows @ axes @ axes.T, dim=-1)
+        return (rows[:, 0] @ rows[:, 1].mT).cpu().numpy()
+
+    inputs = [{"patches": torch.from_numpy(np.array([pair]))} for pair in pairs]
+    with default_torch_state():
+        return in_passes(cosines, inputs, torch.device(device))

@@ -1,9 +1,12 @@
-"""Samples as 8-bit images: NumPy arrays, torch tensors, and float or 32-bit files."""
+"""Converts arrays, tensors and images of any mode and ICC profile to 8-bit sRGB."""
 
+import io
+from collections.abc import Callable
+from functools import lru_cache
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from sics.errors import ImageError
 from sics.images.metadata import TIFF_SIGNATURE
@@ -20,6 +23,12 @@ _SAMPLE_SIZE = 2**16
 _BLOCK_PIXELS = 2**18
 _TIFF_COLOURS = {1: 1, 2: 3}
 """The number of colour channels for each photometric interpretation: grey and RGB."""
+_UNSIGNED, _SAMPLE_FORMAT_TAG = (1,), 339
+# The sRGB profiles of different makers disagree by a few levels in the most saturated colours.
+_SRGB_MEAN_ERROR, _SRGB_MAX_ERROR = 0.5, 8
+_PROFILE_CACHE_SIZE = 8
+
+_Transform = Callable[[Image.Image], Image.Image]
 
 
 @runtime_checkable
@@ -97,14 +106,24 @@ class Levels(NamedTuple):
         return pixels
 
 
-def find_levels(samples: np.ndarray) -> Levels:
+FULL_RANGES = {"I": Levels(0, 65535), "F": Levels(0, 1)}
+
+
+def find_levels(samples: np.ndarray, tile: tuple[int, int] | None = None) -> Levels:
     """The usual range that the samples fill, such as 0 to 255, or else their own range.
 
-    Float and 32-bit files do not say which value is white.
+    Float and 32-bit files do not say which value is white. A large image is sampled per `tile`
+    (height, width), as its file stores it. Its fingerprint depends on that sample.
     """
     step = samples.shape[0] * samples.shape[1] // _SAMPLE_SIZE | 1
-    channels = np.moveaxis(np.atleast_3d(samples), 2, 0)
-    blocks = (channel[rows] for channel in channels for rows in row_blocks(samples))
+    height, width = tile or samples.shape[:2]
+    tiles = (
+        channel[top : top + height, left : left + width]
+        for channel in np.moveaxis(np.atleast_3d(samples), 2, 0)
+        for top in range(0, samples.shape[0], height)
+        for left in range(0, samples.shape[1], width)
+    )
+    blocks = (part[rows] for part in tiles for rows in row_blocks(part))
     # Zeros are left out, so that a black background does not count.
     values = np.concatenate([b[np.isfinite(b) & (b != 0)][::step].copy() for b in blocks])
     if not values.size:
@@ -141,8 +160,89 @@ def decode_float_tiff(page: "TiffPage") -> Image.Image:
     samples = np.moveaxis(planes, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
     colours = _TIFF_COLOURS[page.photometric]
     groups = samples[..., :colours], samples[..., colours : colours + 1]  # alpha has its own range
-    pixels = np.dstack([find_levels(group).to_bytes(group) for group in groups if group.size])
+    strip = page.rowsperstrip, page.imagewidth
+    tile = None if page.is_final else (page.tilelength, page.tilewidth) if page.is_tiled else strip
+    pixels = np.dstack([find_levels(g, tile).to_bytes(g) for g in groups if g.size])
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     image.info["icc_profile"] = page.tags.valueof(ExifTags.Base.InterColorProfile)
     image.getexif()[ExifTags.Base.Orientation] = page.tags.valueof(ExifTags.Base.Orientation)
     return image
+
+
+def to_srgb(image: Image.Image) -> Image.Image:
+    """An RGB image, on white. If there is nothing to convert, it is `image` itself."""
+    transform = profile_transform(image)
+    if image.mode not in FULL_RANGES:
+        return to_rgb(image, transform)
+    samples = np.asarray(image)
+    if image.mode == "I" and _is_unsigned_tiff(image):
+        samples = samples.view(np.uint32)
+    return _on_white(Image.fromarray(find_levels(samples).to_bytes(samples)), transform)
+
+
+def to_rgb(image: Image.Image, transform: _Transform | None = None) -> Image.Image:
+    """On white, with samples in their mode's full range, and with no profile but `transform`."""
+    if levels := FULL_RANGES.get(image.mode.partition(";")[0]):
+        image = Image.fromarray(levels.to_bytes(np.asarray(image)))
+    return _on_white(image, transform)
+
+
+def _is_unsigned_tiff(image: Image.Image) -> bool:
+    """Pillow reads such a file's 32-bit samples as signed."""
+    tags = getattr(image, "tag_v2", None)
+    return tags is not None and tags.get(_SAMPLE_FORMAT_TAG, _UNSIGNED) == _UNSIGNED
+
+
+def _on_white(image: Image.Image, transform: _Transform | None) -> Image.Image:
+    if not image.has_transparency_data:
+        return transform(image) if transform else _in_mode(image, "RGB")
+    image = _in_mode(image, "RGBA")
+    clear = ImageOps.invert(image.getchannel("A"))
+    image = transform(image) if transform else image.convert("RGB")
+    image.paste("white", mask=clear)
+    return image
+
+
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    """Unlike `convert`, it does not copy an image that has the mode already."""
+    return image if image.mode == mode else image.convert(mode)
+
+
+def profile_transform(image: Image.Image) -> _Transform | None:
+    """From the ICC profile to sRGB, if that changes anything. The image need not be decoded."""
+    profile, mode = image.info.get("icc_profile"), image.mode
+    if not isinstance(profile, bytes) or mode == "LAB":
+        return None
+    return _build_transform(
+        profile, mode if mode == "CMYK" else "L" if mode[0] in "1LIF" else "RGB"
+    )
+
+
+@lru_cache(_PROFILE_CACHE_SIZE)
+def _build_transform(icc_profile: bytes, space: str) -> _Transform | None:
+    """None if the profile is sRGB, broken or made for another colour space."""
+    # LittleCMS's optimised tables lose the dark greys.
+    flags = ImageCms.Flags.NOOPTIMIZE if space == "L" else ImageCms.Flags.NONE
+    srgb = ImageCms.createProfile("sRGB")
+    try:
+        source = ImageCms.getOpenProfile(io.BytesIO(icc_profile))
+        transform = ImageCms.buildTransform(source, srgb, space, "RGB", flags=flags)
+    except ImageCms.PyCMSError:
+        return None
+    probe = _probe(space)
+    converted = transform.apply(probe)
+    errors = np.abs(np.asarray(converted, int) - np.asarray(probe.convert("RGB")))
+    if errors.mean() <= _SRGB_MEAN_ERROR and errors.max() <= _SRGB_MAX_ERROR:
+        return None
+    if space == "L":
+        table = converted.getchannel("G").tobytes()
+        return lambda image: image.convert("L").point(list(table)).convert("RGB")
+    return lambda image: transform.apply(_in_mode(image, space))
+
+
+def _probe(space: str) -> Image.Image:
+    """Every grey, or a grid of colours."""
+    if space == "L":
+        return Image.frombytes("L", (256, 1), bytes(range(256)))
+    grid = np.indices((16, 16, 16), np.uint8).reshape(3, 64, 64).transpose(1, 2, 0) * 17
+    return Image.fromarray(grid).convert(space)
