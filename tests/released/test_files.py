@@ -37,8 +37,8 @@ def released_scores(name):
     return read_lines(Path("scores", f"{Path(name).name}.jsonl"))
 
 
-def train(output_dir):
-    return train_judge(load_recipe("smolvlm-cpu", RECIPE | {"output_dir": output_dir}))
+def train(output_dir, **changes):
+    return train_judge(load_recipe("smolvlm-cpu", RECIPE | changes | {"output_dir": output_dir}))
 
 
 @pytest.mark.parametrize("name", JUDGES)
@@ -96,4 +96,5 @@ def test_a_checkpoint_resumes_from_the_cached_features_to_the_same_judge(monkeyp
 
 def test_the_examples_train_into_the_same_judge_with_no_cache():
     shutil.rmtree("cache")
-    assert losses(train("again")) == approx(losses(Path("vlm")), abs=1e-4)
+    again = train("again", subject_crop=False)  # as in the released recipe
+    assert losses(again) == approx(losses(Path("vlm")), abs=1e-4)
