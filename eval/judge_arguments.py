@@ -8,8 +8,7 @@ from sics.errors import InputError
 from sics.io.hub import BASELINES
 from sics.judge_folder import TrainedOn, read_judge_info
 from sics.judges.base import Judge
-from sics.judges.custom import is_custom
-from sics.judges.registry import is_endpoint, trained_on
+from sics.judges.registry import is_custom, is_endpoint, trained_on
 from sics.judges.specs import JudgeSpec
 from sics.lite.config import judge_files, read_lite_info
 from sics.rubric import Rubric

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from PIL import Image
@@ -12,10 +11,10 @@ from sics.chat.openai_protocol import read_completion, request_body
 from sics.chat.prompts import fewest_references
 from sics.chat.types import ChatRequest, Completion
 from sics.images.loading import data_url
-from sics.judges.base import JudgeInput
 from sics.judges.conversation import advance, converse
 from sics.records import Verdict
 from sics.rubric import Prompting
+from sics.scoring.runner import JudgeInput
 
 from .config import GatewayConfig
 from .errors import ApiError
@@ -51,10 +50,10 @@ class EngineClient:
         await self.app({**self.scope, **route, "headers": headers}, receive, send)
 
     async def judge(
-        self, model: str, prompting: Prompting, images: Sequence[Image.Image], explain: bool = False
+        self, model: str, prompting: Prompting, pair: JudgeInput, explain: bool = False
     ) -> Verdict:
-        conversation = converse(prompting, images, explain)
-        urls = await asyncio.to_thread(lambda: [data_url(i, compress=False) for i in images])
+        conversation = converse(prompting, pair, explain)
+        urls = await asyncio.to_thread(lambda: [data_url(i, compress=False) for i in pair.images])
         step: ChatRequest | Verdict = next(conversation)
         while isinstance(step, ChatRequest):
             step = advance(conversation, await self.complete(step, model, urls))

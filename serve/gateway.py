@@ -20,11 +20,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from sics.chat.prompts import check_references
 from sics.errors import PairError, attempt
 from sics.images.copies import is_copy
-from sics.judges.base import JudgeInput
-from sics.judges.named_subjects import check_names, join_subjects, split_by_subject
 from sics.records import Verdict
 from sics.references import all_cut, uncut
 from sics.runtime.origins import foreign_header
+from sics.scoring.runner import JudgeInput
+from sics.subjects import check_names, join_subjects, split_by_subject
 
 from .admission import Admission
 from .bodies import count_text, read_json, read_score_body
@@ -194,7 +194,7 @@ class Gateway:
         pairs = [pair for row in outputs if isinstance(row, dict) for pair in row.values()]
         held = {id(image): image for pair in pairs for image in pair.images}
         loaded = _LoadedPairs(model, outputs, body.explain, bool(several))
-        pixels = max(map(count_pixels, [list(held.values()), *pairs]))
+        pixels = max(map(count_pixels, [list(held.values()), *(pair.images for pair in pairs)]))
         return loaded, pixels + len(body.prompt or "")
 
     def _prepare_chat_body(self, content: bytes) -> tuple[bytes, int]:

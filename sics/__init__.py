@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from sics.errors import InputError, PairError, SicsError
-from sics.judges.base import Judge, JudgeInput
+from sics.judges.base import Judge
 from sics.judges.registry import load_judge
 from sics.lite.config import load_lite_config
 from sics.pairs import read_pairs, write_pairs
@@ -19,6 +19,7 @@ from sics.reward import Reward
 from sics.rubric import Rubric, load_rubric
 from sics.runtime.processes import serve_judge
 from sics.scoring.run import score_pairs
+from sics.scoring.runner import JudgeInput
 
 # The hub client reads this when it is first imported, which none of the imports above does.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

@@ -10,11 +10,10 @@ import numpy as np
 from sics.errors import InputError, PairError
 from sics.images.loading import ImageSource
 from sics.images.pixels import Array
-from sics.judges.base import Judge, References, as_batch
-from sics.judges.custom import share_of_scale
-from sics.judges.named_subjects import split_by_subject
+from sics.judges.base import Judge, References, as_batch, share_of_scale
 from sics.judges.registry import DEFAULT_JUDGE, load_judge
 from sics.records import Verdict
+from sics.subjects import split_by_subject
 
 DEFAULT_COPY_PENALTY = 1.0
 

@@ -1,11 +1,16 @@
-"""The one definition of "the same subject", for splits, intervals, reports and judge folders."""
+"""The one definition of "the same subject", and the named subjects of one pair."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Sequence, Set
+from typing import TypeVar
 from unicodedata import normalize
 
+from sics.errors import PairError
 from sics.io.files import digest
 from sics.io.spreadsheets import plain_name
-from sics.records import Pair
+from sics.records import Pair, Verdict
+from sics.references import Reference
+
+Item = TypeVar("Item")
 
 
 def subject_key(name: str) -> str:
@@ -44,3 +49,39 @@ class SubjectSpellings(dict[str, str]):
     def __call__(self, name: str) -> str:
         """The first spelling of this subject that was seen."""
         return self.setdefault(subject_key(name), name)
+
+
+def split_by_subject(references: Sequence[Item]) -> dict[str | None, list[Item]]:
+    """The references of each subject. Unless all have a name, they are one unnamed subject."""
+    names = list(filter(None, map(_name_of, references)))
+    if not names or len(names) < len(references):
+        return {None: list(references)}
+    spelling = SubjectSpellings()
+    subjects: dict[str | None, list[Item]] = {}
+    for name, reference in zip(names, references, strict=True):
+        subjects.setdefault(spelling(name), []).append(reference)
+    return subjects
+
+
+def check_names(references: Sequence[object]) -> None:
+    if len({_name_of(reference) is None for reference in references}) > 1:
+        raise PairError("some references have a name and some do not. Name all of them, or none")
+
+
+def join_subjects(verdicts: Mapping[str | None, Verdict]) -> Verdict:
+    """The verdict of the subject that has the lowest score, or no score, with all the scores."""
+    if None in verdicts:
+        return verdicts[None]
+    scores = {name: verdict.score for name, verdict in verdicts.items()}
+    name = min(scores, key=lambda name: (scores[name] is not None, scores[name] or 0))
+    verdict = verdicts[name].model_copy(update={"subjects": scores})
+    verdict.is_copy = any(each.is_copy for each in verdicts.values())
+    if verdict.score is None:
+        verdict.error = f"{name}: {verdict.error}"
+    elif len(scores) > 1:
+        verdict.lowest_subject = name
+    return verdict
+
+
+def _name_of(reference: object) -> str | None:
+    return reference.name if isinstance(reference, Reference) else None

@@ -10,7 +10,6 @@ import pytest
 from PIL import Image
 
 import sics
-from sics.judges.base import Prompted, prompt_of
 from tests import helpers
 from tests.helpers import manual_code, pair_rows, picture, write_rows
 
@@ -43,6 +42,7 @@ def test_each_public_name_documents_its_arguments_and_gives_an_example():
             ] == []
 
 
+@pytest.mark.slow
 def test_the_pages_notebook_trains_and_measures_a_judge(folder, siglip, capsys):
     exec(manual_code("python-api.md", "sics.train_lite"), {})
     report = json.loads((folder / "report/alignment.json").read_text())
@@ -58,6 +58,7 @@ def test_a_table_is_imported_and_checked_with_paths_as_strings(folder):
     assert list(sics.check_pairs("study.jsonl", "check").findings) == ["unreadable image"]
 
 
+@pytest.mark.slow
 def test_a_judge_is_served_for_the_length_of_a_block(siglip):
     with sics.serve_judge("lite") as server:
         remote = sics.load_judge(server.url, api_key=server.api_key).score(picture(1), picture(2))
@@ -77,6 +78,7 @@ def test_the_pages_own_judge_scores_from_the_command_line(name, folder):
     assert (refused["error"], result.returncode) == ("the image is too small", 3)
 
 
+@pytest.mark.slow
 def test_an_own_judge_is_named_after_its_class_in_a_report(folder):
     result = helpers.sics("align", "pairs.jsonl", "--judge=my_judge.py:MeanColour", "--out=out")
     assert result.returncode == 0, result.stderr
@@ -90,6 +92,7 @@ class Width(sics.Judge):
         return pair.generated.width / 200
 
 
+@pytest.mark.slow
 def test_an_instance_is_taken_by_both_reports(folder):
     report = sics.align("pairs.jsonl", "report", judges={"width": Width()})
     assert report.judges["width"].n == 24
@@ -114,20 +117,25 @@ def test_a_class_that_cannot_be_found_is_refused(name, cause, folder):
         sics.load_judge(name)
 
 
-def test_a_subclass_written_for_the_first_release_still_works():
-    class Released(sics.Judge):
-        name, max_pixels, reads_prompt = "released", 10_000, True
+def test_an_own_judge_sets_each_optional_attribute_that_the_page_lists(folder, monkeypatch):
+    monkeypatch.setenv("SICS_CACHE", str(folder / "cache"))
+    batches = []
 
-        def _check_references(self, count):
-            pass
+    class Batched(sics.Judge):
+        name, batch_size, max_pixels, identity = "mine", 2, 24 * 18, "one"
+        explain_adds, trained_for, reads_prompt = ("explanation",), sics.load_rubric("sics"), True
 
-        def _judge(self, pairs, explain):
-            return [
-                sics.Verdict(score=len(pair) + pair[-1].width, explanation=prompt_of(pair))
-                for pair in pairs
-            ]
+        def judge_batch(self, pairs, explain):
+            batches.append([pair.references[0].size for pair in pairs])
+            return [sics.Verdict(score=4, explanation=pair.prompt) for pair in pairs]
 
-    verdict = Released().score([picture(1)] * 2, picture(2), prompt="a dog")
-    assert (verdict.score, verdict.explanation) == (3 + 96, "a dog")
-    pairs = enumerate([[picture(1), picture(2)], Prompted([picture(1), picture(2)], "a dog")])
-    assert [verdict.score for _, verdict in Width().judge_each(pairs, False)] == [0.48, 0.48]
+    pairs = sics.read_pairs("pairs.jsonl")[:4]
+    for pair in pairs[:3]:
+        pair.prompt = "a dog"
+    *rows, unprompted = sics.score_pairs(Batched(), pairs, explain=True)
+    assert [(row.judge, row.explanation) for row in rows] == [("mine", "a dog")] * 3
+    assert '"prompt"' in unprompted.error
+    plain = sics.score_pairs(Batched(), pairs[:3])
+    assert [(row.score, row.explanation) for row in plain] == [(4, None)] * 3
+    assert batches == [[(24, 18)] * 2, [(24, 18)]]
+    assert sics.Reward(Batched()).of(plain[0]) == pytest.approx(0.8)

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from sics.judge_folder import Validation
-from sics.judges.base import JudgeInput
 from sics.judges.conversation import MAX_REPLY_TOKENS
-from sics.judges.vlm import VlmJudge
+from sics.judges.vlm import ask_engine
 from sics.records import Verdict
+from sics.rubric import Prompting
 from sics.runtime.logs import progress
+from sics.scoring.runner import JudgeInput
 from sics.statistics import correlate, preference_accuracy
 from sics.vlm.engine import Engine
 from sics.vlm.processing import InputBuilder
@@ -25,15 +26,15 @@ from .job import TrainingJob
 from .memory import VALIDATION_BATCH_FACTOR
 
 
-class Validator(VlmJudge):
-    """The model being trained, as a judge. It takes images as keys of the feature cache."""
+class Validator:
+    """Asks the model being trained. Its images are keys of the feature cache."""
 
     def __init__(
         self, job: TrainingJob, model: Any, inputs: InputBuilder, features: VisionFeatureCache
     ) -> None:
         # Allow for any reply, so that no rank drops a request and loses sync under ZeRO-3.
         max_length = job.recipe.max_length + 2 * MAX_REPLY_TOKENS
-        engine = Engine(
+        self._engine = Engine(
             inputs,
             model,
             lambda fingerprints: [features[key] for key in fingerprints],
@@ -41,9 +42,8 @@ class Validator(VlmJudge):
             prefixes=None,
             anyone_writing=lambda writing: any(job.ranks.gather(writing)),
         )
-        super().__init__("validation", engine)
         self._job = job
-        self.batch_size = VALIDATION_BATCH_FACTOR * job.batch_plan.micro_batch_size
+        self._batch_size = VALIDATION_BATCH_FACTOR * job.batch_plan.micro_batch_size
 
     def verdicts(self, items: Sequence[TrainExample], explain: bool = False) -> list[Verdict]:
         """One verdict per item, on every rank. Each item is judged by one rank."""
@@ -53,24 +53,29 @@ class Validator(VlmJudge):
             by_rubric[rubric_of(item, self._engine.inputs)].append(index)
         verdicts: dict[int, Verdict] = {}
         for rubric, indices in by_rubric.items():
-            own = self.under(rubric)._judge_shards([items[index] for index in indices], explain)
+            prompting = self._engine.inputs.prompting.with_rubric(rubric)
+            own = self._judge_shards(prompting, [items[index] for index in indices], explain)
             verdicts |= zip(indices, own, strict=True)
         return [verdicts[index] for index in range(len(items))]
 
-    def _judge_shards(self, items: Sequence[TrainExample], explain: bool) -> list[Verdict]:
+    def _judge_shards(
+        self, prompting: Prompting, items: Sequence[TrainExample], explain: bool
+    ) -> list[Verdict]:
         ranks = self._job.ranks
         self._engine.model.eval()
         shard, verdicts = ranks.share(items), list[Verdict]()
-        starts = range(0, math.ceil(len(items) / ranks.count), self.batch_size)
+        starts = range(0, math.ceil(len(items) / ranks.count), self._batch_size)
         with progress("Validating", len(shard), "pair", leave=False, delay=2) as bar:
             for start in starts:
-                batch = shard[start : start + self.batch_size]
+                batch = shard[start : start + self._batch_size]
                 # Under ZeRO-3 every rank must join every forward pass, even with nothing to judge.
                 keys: Any = self._job.data.fingerprints
                 pairs = [JudgeInput(keys(item), item.prompt) for item in batch or items[:1]]
-                # `_ask`, unlike `score_batch`, keeps the trainer's torch settings.
-                outcomes = self._ask(pairs, explain)
-                verdicts += map(self.verdict, outcomes[: len(batch)])
+                outcomes = ask_engine(self._engine, prompting, pairs, explain)[: len(batch)]
+                verdicts += (
+                    each if isinstance(each, Verdict) else Verdict(score=None, error=str(each))
+                    for each in outcomes
+                )
                 bar.update(len(batch))
         return ranks.concatenate(verdicts)
 

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from sics.chat.endpoint import Endpoint
 from sics.judges.base import Judge
 from sics.pairs import dimension_scores
 from sics.records import Pair, Score
-from sics.scoring.run import NO_SCORE, UNASKED, ScoringRequest
+from sics.scoring.run import CappedCalls
+from sics.scoring.runner import NO_SCORE, UNASKED, ScoringRequest
 
-from ..labelling.calls import CappedCalls
-from . import assignments
 from .tracks import CHARACTERISTICS, ORIGINAL, REASONING
-from .writer import Writer
+from .writer import characteristic_caption, reasoning_caption, translation, write_texts
 
 ALIGNMENT_RUBRIC = "caption-alignment"
 
@@ -95,7 +95,7 @@ class Captioning:
     """One call writes one caption, checks one existing caption, or translates one caption."""
 
     images: Sequence[PassedImage]
-    writer: Writer
+    writer: Endpoint
     checker: Judge
     min_alignment: float
     languages: Sequence[str] = ()
@@ -113,16 +113,16 @@ class Captioning:
         captions += self._aligned_originals(calls)
         written = [caption for caption in captions if caption.text]
         for language in self.languages:
-            work = [(c.image, assignments.translation(str(c.text), language)) for c in written]
-            for caption, answer in zip(written, self.writer.write(work, calls), strict=True):
+            work = [(c.image, translation(str(c.text), language)) for c in written]
+            for caption, answer in zip(written, write_texts(self.writer, work, calls), strict=True):
                 caption.translations[language] = answer
         places = {image.pair.id: place for place, image in enumerate(self.images)}
         return sorted(captions, key=lambda caption: places[caption.image.id])
 
     def _by_characteristic(self, calls: CappedCalls) -> list[Caption]:
         due = [(image.pair, *passed) for image in self.images for passed in image.scores.items()]
-        work = [(pair, assignments.characteristic_caption(name)) for pair, name, _ in due]
-        answers = self.writer.write(work, calls)
+        work = [(pair, characteristic_caption(name)) for pair, name, _ in due]
+        answers = write_texts(self.writer, work, calls)
         return [Caption(*about, answer) for about, answer in zip(due, answers, strict=True)]
 
     def _reasoning(self, parts: Sequence[Caption], calls: CappedCalls) -> list[Caption]:
@@ -139,14 +139,14 @@ class Captioning:
                 cause = (awaited or own)[0]
                 blocked.append(Caption(cause.image, REASONING, score, cause.answer, blocked=True))
             else:
-                work.append((own[0].image, assignments.reasoning_caption(texts)))
+                work.append((own[0].image, reasoning_caption(texts)))
                 scores.append(score)
-        answers = zip(work, scores, self.writer.write(work, calls), strict=True)
+        answers = zip(work, scores, write_texts(self.writer, work, calls), strict=True)
         return blocked + [Caption(pair, REASONING, score, row) for (pair, _), score, row in answers]
 
     def _aligned_originals(self, calls: CappedCalls) -> list[Caption]:
         pairs = [image.pair for image in self.images if image.pair.prompt]
         requests = [ScoringRequest.of(pair)._replace(reference=()) for pair in pairs]
-        checks = calls.ask(self.checker, requests)
+        checks = calls.score(self.checker, requests)
         captions = (Caption(p, ORIGINAL, checks[p.id].score, checks[p.id]) for p in pairs)
         return [c for c in captions if c.score is None or c.score >= self.min_alignment]

@@ -13,9 +13,9 @@ from sics.io.spreadsheets import as_number, plain_name
 from sics.judges.registry import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT, is_endpoint, load_judge
 from sics.pairs import pair_files, pair_row, read_pairs
 from sics.runtime.logs import counted, log
-from sics.scoring.run import UNASKED
+from sics.scoring.run import CappedCalls
+from sics.scoring.runner import UNASKED
 
-from ..labelling.calls import CappedCalls
 from .tracks import CHARACTERISTICS, ORIGINAL, SOURCE_LANGUAGE, SUITE_TRACKS, is_language
 
 _DEFAULT_THRESHOLD = 7.0
@@ -25,7 +25,7 @@ _LABEL_FIRST = "Score the images first, with `sics data label IMAGES --rubric fl
 def caption(
     pairs: Annotated[Path, typer.Argument(help="Images labelled with the rubric flux-reason.")],
     out: Annotated[Path, typer.Option(help="The pairs file to write, with one row per caption.")],
-    judge: Annotated[str, typer.Option("--judge", "--teacher", help="An endpoint's URL.")],
+    judge: Annotated[str, typer.Option(help="An endpoint's URL.")],
     model: Annotated[str | None, typer.Option(help="The endpoint's model.")] = None,
     minimum: Annotated[
         list[str] | None,
@@ -48,7 +48,7 @@ def caption(
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Caption each image for the characteristics that it passed, and join the captions."""
-    from sics.chat.openai_client import OpenAIClient
+    from sics.chat.endpoint import Endpoint
 
     from .captioning import (
         ALIGNMENT_RUBRIC,
@@ -57,7 +57,6 @@ def caption(
         is_caption,
         passed_images,
     )
-    from .writer import Writer
 
     thresholds, languages = _thresholds(minimum or []), _languages(translate or [])
     if not is_endpoint(judge):
@@ -78,7 +77,7 @@ def caption(
     limits: dict[str, Any] = {"max_tokens": max_tokens, "max_pixels": max_pixels}
     limits["concurrency"] = concurrency
     checker = load_judge(judge, model=model, rubric=ALIGNMENT_RUBRIC, timeout=timeout, **limits)
-    writer = Writer(OpenAIClient(judge, None, timeout), model, None, **limits)
+    writer = Endpoint(judge, model, None, None, timeout=timeout, **limits)
     captioning = Captioning(images, writer, checker, min_alignment, languages)
     given = [pair_row(row, out.parent) for row in rows]
     with claim(out, inputs=inputs, overwrite=overwrite) as output:

@@ -1,23 +1,42 @@
-"""Asks an endpoint to write texts, and checks each one."""
+"""Asks an endpoint for captions and translations, and checks each one.
 
-from collections.abc import Callable, Sequence
-from copy import copy
-from typing import Any, NamedTuple, Self
+The steps are those of FLUX-Reason-6M. The wording of the requests is our own.
+"""
 
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from sics.chat.endpoint import Endpoint
 from sics.chat.prompts import json_objects
 from sics.chat.types import ChatRequest
 from sics.errors import NoScoreError
 from sics.io.files import digest
-from sics.judges.base import JudgeInput, Question
-from sics.judges.endpoint import EndpointJudge
 from sics.records import Pair, Score, Verdict
-from sics.scoring.run import ScoringRequest
+from sics.scoring.run import CappedCalls
+from sics.scoring.runner import JudgeInput, ScoringRequest, Task, require_generated
 
-from ..labelling.calls import CappedCalls
+from .lettering import lettering_in, translation_fault
 
 _MAX_TOKENS = 2048
 _FORMAT = 'Reply in JSON: {"caption": string}'
 _REMINDER = "An earlier reply did not follow these instructions. Follow each of them exactly."
+_FOCUS = {
+    "imagination": "its surreal or fantastic idea, and what makes that impossible in reality",
+    "entity": "the specific real things in it, by their exact names and telling details",
+    "text_rendering": "its writing: every character, with its typeface, colour and place",
+    "style": "its artistic or photographic style, medium and technique",
+    "affection": "the feeling that it conveys, and the faces, light and colours that convey it",
+    "composition": "how its parts are arranged: their number, places, sizes and interactions",
+}
+_RULES = (
+    "Write in English, as a prompt from which an image generator could make this image. Say only "
+    "what is visible. Put any writing in the image in double quotation marks, exactly as it is "
+    "written, and use quotation marks for nothing else."
+)
+_LANGUAGES = {"zh": "Simplified Chinese"}
 
 
 class Assignment(NamedTuple):
@@ -26,54 +45,74 @@ class Assignment(NamedTuple):
     shows_image: bool = True
 
 
-class Writer(EndpointJudge):
-    """A judge, so that the scoring run caches, caps and resumes its calls.
+def characteristic_caption(name: str) -> Assignment:
+    request = f"Caption this image in one to three sentences, about {_FOCUS[name]}."
+    assignment = Assignment(f"{request} {_RULES}")
+    return assignment._replace(find_fault=_no_lettering) if name == "text_rendering" else assignment
 
-    A pair's prompt is the request. An accepted text is the explanation of a verdict with a score.
-    """
 
-    _ending = _FORMAT
-    _assignments: dict[str | None, Assignment]
+def _no_lettering(caption: str) -> str | None:
+    return None if lettering_in(caption) else "the caption quotes no lettering"
 
-    def write(self, work: Sequence[tuple[Pair, Assignment]], calls: CappedCalls) -> list[Score]:
-        """One row per assignment, with the text in `explanation` or the reason in `error`."""
-        writer = self._ending_with(_FORMAT)
-        writer._assignments = {assignment.request: assignment for _, assignment in work}
-        requests = [
-            ScoringRequest.of(pair)._replace(id=str(index), reference=(), prompt=assignment.request)
-            for index, (pair, assignment) in enumerate(work)
-        ]
-        return list(calls.ask(writer, requests).values())
 
-    def insisting(self) -> Self:
-        return self._ending_with(f"{_REMINDER}\n{_FORMAT}")
+def reasoning_caption(captions: Mapping[str, str]) -> Assignment:
+    return Assignment(
+        "Join these captions of the image into one paragraph that explains, step by step, how the "
+        "image is built and why: its layout, any lettering, the spatial relations of its parts, "
+        f"its mood and its style. {_RULES}\nCaptions: {_as_json(captions)}"
+    )
 
-    def _ending_with(self, ending: str) -> Self:
-        other = copy(self)
-        other._ending, other.identity = ending, digest(self.identity, ending)
-        return other
 
-    @property
-    def reads_prompt(self) -> bool:
-        return True
+def translation(caption: str, language: str) -> Assignment:
+    target = _LANGUAGES.get(language, f"the language whose BCP 47 code is {language}")
+    rule = "Use no quotation marks in the translation."
+    if lettering := lettering_in(caption):
+        rule = (
+            "These texts will be drawn in the image, so copy each unchanged, inside quotation "
+            f"marks, and quote nothing else: {_as_json(lettering)}"
+        )
+    request = f"Translate this caption of an image into {target}. {rule}"
+    find_fault = partial(translation_fault, caption)
+    return Assignment(f"{request}\nCaption: {_as_json(caption)}", find_fault, shows_image=False)
 
-    def _check_references(self, count: int) -> None:
-        """Its requests have none, whatever the rubric."""
 
-    def _load(self, read: Any, pair: Question) -> JudgeInput:
-        assignment = self._assignments[str(pair[-1])]
-        if assignment.shows_image:
-            return super()._load(read, pair)
-        return JudgeInput([], assignment.request)
+def _as_json(value: object) -> str:
+    """With "<" escaped, a caption cannot spell a special token."""
+    return json.dumps(value, ensure_ascii=False).replace("<", "\\u003c")
 
-    def _converse(self, pair: JudgeInput, explain: bool, rejected: set[str]) -> Verdict:
+
+def write_texts(
+    endpoint: Endpoint, work: Sequence[tuple[Pair, Assignment]], calls: CappedCalls
+) -> list[Score]:
+    """One row per assignment, with the text in `explanation` or the reason in `error`."""
+    assignments = {assignment.request: assignment for _, assignment in work}
+    requests = []
+    for index, (pair, assignment) in enumerate(work):
+        image = str(pair.generated) if pair.generated and assignment.shows_image else None
+        requests.append(ScoringRequest((), image, assignment.request, str(index), pair.origin))
+
+    def check(request: ScoringRequest) -> None:
+        if assignments[str(request.prompt)].shows_image:
+            require_generated(request)
+
+    def write(ending: str, pair: JudgeInput) -> Verdict:
         content = [{"type": "image"} for _ in pair.images]
-        content.append({"type": "text", "text": f"{pair.prompt}\n{self._ending}"})
-        request = ChatRequest([{"role": "user", "content": content}], pair.images, _MAX_TOKENS)
-        reply = self._complete(request, rejected).text
+        content.append({"type": "text", "text": f"{pair.prompt}\n{ending}"})
+        messages = [{"role": "user", "content": content}]
+        reply = endpoint.reply(ChatRequest(messages, pair.images, _MAX_TOKENS))
         values = (fields.get("caption") for fields in json_objects(reply))
         if not (text := next((v for v in values if isinstance(v, str) and v), None)):
             raise NoScoreError(f"the reply has no JSON object with a caption: {reply[:200]!r}")
-        if fault := self._assignments[pair.prompt].find_fault(text):
+        if fault := assignments[str(pair.prompt)].find_fault(text):
             raise NoScoreError(f"{fault}: {text[:200]!r}")
         return Verdict(score=1, explanation=text)
+
+    task = endpoint.as_task(partial(write, _FORMAT), _FORMAT)
+    task = replace(task, check=check, reads_prompt=True, explain=True)
+
+    def insisting() -> Task:
+        ending = f"{_REMINDER}\n{_FORMAT}"
+        answer = endpoint.as_task(partial(write, ending), ending).answer
+        return replace(task, answer=answer, identity=digest(task.identity, ending))
+
+    return list(calls.ask(task, insisting, requests).values())

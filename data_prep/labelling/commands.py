@@ -16,7 +16,8 @@ from sics.judges.specs import is_named_by_host, name_files, name_judges
 from sics.pairs import pair_files, pair_row, read_pairs
 from sics.runtime.logs import counted, log
 from sics.scoring.distributed import dismiss_other_ranks
-from sics.scoring.run import UNASKED, score_pairs
+from sics.scoring.run import score_pairs
+from sics.scoring.runner import UNASKED
 from sics.scoring.score_files import read_scores
 
 from ..curation.prompt_files import read_prompts
@@ -32,9 +33,7 @@ PROMPT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 @on_ranks
 def label(
     out: PairsOut,
-    judge: Annotated[
-        list[str], typer.Option("--judge", "--teacher", metavar="[NAME=]JUDGE", help="Repeatable.")
-    ],
+    judge: Annotated[list[str], typer.Option(metavar="[NAME=]JUDGE", help="Repeatable.")],
     pairs: Annotated[
         Path | None, typer.Argument(help="A pairs file, or a folder of images.")
     ] = None,

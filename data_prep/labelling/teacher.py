@@ -9,9 +9,8 @@ from sics.judges.base import Judge
 from sics.records import Pair, Rating, Score
 from sics.rubric import Rubric
 from sics.scoring.ratings import model_rating
-from sics.scoring.run import ScoringRequest
-
-from .calls import CappedCalls
+from sics.scoring.run import CappedCalls
+from sics.scoring.runner import ScoringRequest
 
 
 @dataclass
@@ -76,7 +75,7 @@ class Labelling:
         requests = list(map(ScoringRequest.of, pairs))
         if not self.needs_references:
             requests = [request._replace(reference=()) for request in requests]
-        return calls.ask(self.teachers[name], requests)
+        return calls.score(self.teachers[name], requests)
 
     def _record(self, pair: Pair, name: str, row: Score) -> str:
         errors = pair.others.pop("unlabelled", None)

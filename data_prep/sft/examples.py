@@ -15,13 +15,13 @@ from sics.chat.prompts import Reply, assistant, build_messages, check_references
 from sics.errors import PairError, attempt
 from sics.images.fingerprints import FINGERPRINT_PIXELS, fingerprint
 from sics.io.files import staged
-from sics.judges.named_subjects import check_names, split_by_subject
 from sics.pairs import off_scale, relative, scale_of
 from sics.preferences import PairChoice, labelled
 from sics.records import Message, Pair, Rating, ground_truth
 from sics.references import Reference, is_cut, load_reference
 from sics.rubric import Rubric
 from sics.statistics import nearest_whole
+from sics.subjects import check_names, split_by_subject
 
 MAX_USES = 4
 CUT_FOLDER = "cut-references"

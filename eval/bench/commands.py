@@ -12,7 +12,7 @@ from sics.chat.prompts import MAX_REFERENCES
 from sics.cli import options
 from sics.cli.processes import on_ranks
 from sics.errors import UNSCORED_STATUS, InputError, refuse
-from sics.judges.registry import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT
+from sics.judges.registry import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT, is_endpoint
 from sics.judges.specs import name_files, name_judges, split_name
 from sics.output_folders import name_folders
 from sics.reports.html import REPORT_FILE
@@ -256,13 +256,19 @@ def build(
     max_pixels: options.MaxPixelsOption = None,
 ) -> None:
     """Make a DSH-style suite from photos, for `sics bench custom`."""
-    from .builder.annotate import PhotoAnnotator
+    from sics.chat.endpoint import Endpoint
+
+    from .builder.annotate import annotation_task
     from .builder.build import Filters, build_suite, claim_built_suite
 
     out = out.expanduser()
     cases, filters = out / custom.CASES_FILE, Filters(min_side, min_quality, min_share)
     with claim_built_suite(cases, overwrite) as output:
-        annotator = PhotoAnnotator(judge, model, concurrency, timeout, max_tokens, max_pixels)
+        if not is_endpoint(judge):
+            raise InputError("give an endpoint's URL as --judge.")
+        annotator = annotation_task(
+            Endpoint(judge, model, None, None, concurrency, timeout, max_tokens, max_pixels)
+        )
         unanswered = build_suite(photos.expanduser(), annotator, filters, output, not no_cache)
     review(out, overwrite)
     if unanswered:

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from sics.errors import InputError
 from sics.io.hub import BASELINES, fetch_file, fetch_model
-from sics.judges.base import Judge
-from sics.judges.custom import off_its_scale, share_of_scale
+from sics.judges.base import Judge, off_its_scale, share_of_scale
 from sics.records import Verdict
 from sics.references import Reference
 from sics.rubric import Rubric
 from sics.runtime.extras import require
 from sics.scoring.distributed import current_ranks
-from sics.scoring.run import ScoringRequest, ScoringRun
+from sics.scoring.run import ScoringRun
+from sics.scoring.runner import ScoringRequest
 from sics.statistics import rescale
 
 from .outputs import Output
@@ -74,7 +74,7 @@ class Scorer:
             follows = isinstance(of, Rubric) and self.judge.follows_rubrics
             judge = self.judge.under(of) if isinstance(of, Rubric) and follows else self.judge
             requests = [self._request(output, name) for output in batch]
-            run = ScoringRun(judge, requests, explain, self.cache)
+            run = ScoringRun(judge.as_task(explain), requests, self.cache)
             negative = 0
             for output, row in zip(batch, run, strict=True):
                 verdict: Verdict = row
@@ -103,7 +103,7 @@ class Scorer:
         references = tuple(
             r if isinstance(r, Reference) else str(r) for r in case.asks[ask].references
         )
-        return ScoringRequest(case.id, path, references, path, case.prompt)
+        return ScoringRequest(references, path, case.prompt, case.id, path)
 
 
 def _rescale_verdict(rubric: Rubric, verdict: Verdict, judge: Judge) -> Verdict:
@@ -141,11 +141,12 @@ class MetricModels:
 
     def _find(self, encoder: Encoder, name: str, device: str | None) -> Callable[[], Judge]:
         require("bench" if encoder is Encoder.HPS else "local")
-        from sics.judges.embedding import EmbeddingJudge
-        from sics.judges.text_image import ClipText, Hps
+        from sics.judges.embedding import ClipText, EmbeddingJudge, Hps, TextImageJudge
 
         if encoder is Encoder.HPS:
-            return partial(Hps, fetch_file(name), self.hps_architecture, device)
+            checkpoint = fetch_file(name)
+            return lambda: TextImageJudge(Hps(checkpoint, self.hps_architecture, device))
         files = fetch_model(name if Path(name).is_dir() else BASELINES.get(name, name))
-        judge_class = ClipText if encoder is Encoder.CLIP_T else EmbeddingJudge
-        return partial(judge_class, name, files, device)
+        if encoder is Encoder.CLIP_T:
+            return lambda: TextImageJudge(ClipText(name, files, device))
+        return partial(EmbeddingJudge, name, files, device)

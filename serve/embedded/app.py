@@ -17,7 +17,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from sics.chat.types import Completion
-from sics.judges.base import JudgeInput
+from sics.scoring.runner import JudgeInput
 
 from ..config import GatewayConfig
 from ..engine_client import CHAT_PATH

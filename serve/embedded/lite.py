@@ -5,9 +5,9 @@ import math
 from sics.chat.prompts import before_explanation, before_score, check_references
 from sics.chat.types import ChatRequest, Completion, Token
 from sics.errors import PairError, attempt
-from sics.judges.base import JudgeInput
 from sics.judges.lite import LiteJudge
 from sics.records import Verdict
+from sics.scoring.runner import JudgeInput
 
 from .scheduler import PendingRequest, Scheduler, ScoreRequest
 
@@ -22,8 +22,10 @@ class LiteScheduler(Scheduler):
     def _run(self, jobs: list[PendingRequest]) -> None:
         pairs, explain = zip(*(_as_score_request(job.request) for job in jobs), strict=True)
         verdicts = self._judge.judge_batch(list(pairs), any(explain))
-        for job, verdict in zip(jobs, map(self._judge.verdict, verdicts), strict=True):
-            if isinstance(job.request, ScoreRequest):
+        for job, verdict in zip(jobs, verdicts, strict=True):
+            if isinstance(verdict, PairError):
+                job.report(verdict)
+            elif isinstance(job.request, ScoreRequest):
                 if not job.request.explain:
                     verdict.explanation = verdict.picture = None
                 job.report(verdict)

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from sics.chat.types import Completion
 from sics.errors import PairError
-from sics.judges.base import JudgeInput
 from sics.records import Verdict
 from sics.runtime.batches import in_batches_that_fit
 from sics.runtime.devices import Runtime
+from sics.scoring.runner import JudgeInput
 from sics.vlm.engine import Engine
 from sics.vlm.loading import add_adapter
 from sics.vlm.model_spec import ModelSpec

@@ -39,3 +39,12 @@ class Completion:
     finish_reason: str | None = None
     prompt_tokens: int = 0
     completion_tokens: int = 0
+
+
+@dataclass
+class Usage:
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.prompt_tokens:,} prompt and {self.completion_tokens:,} completion tokens"

@@ -2,7 +2,7 @@
 
 import sys
 from base64 import b64decode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
@@ -12,11 +12,10 @@ import typer
 
 from sics.cli import options
 from sics.cli.processes import on_ranks
-from sics.errors import UNSCORED_STATUS, InputError
+from sics.errors import UNSCORED_STATUS, InputError, PairError
 from sics.images.loading import PICTURE_URL
 from sics.io.files import check_outputs, digest, staged
 from sics.io.outputs import claim
-from sics.judges.base import Judge
 from sics.judges.registry import (
     DEFAULT_CONCURRENCY,
     DEFAULT_JUDGE,
@@ -28,10 +27,11 @@ from sics.judges.specs import default_name
 from sics.pairs import stream_pairs
 from sics.records import Score
 from sics.references import files_of, mark_in_order
+from sics.rubric import DEFAULT_MAX_PIXELS
 from sics.runtime.logs import log
 from sics.scoring.distributed import dismiss_other_ranks
-from sics.scoring.missing_files import NoModel, report_missing
-from sics.scoring.run import ScoringRequest, ScoringRun, planned_scores, score_lines
+from sics.scoring.run import ScoringRun, planned_scores, report_missing, score_lines
+from sics.scoring.runner import JudgeInput, ScoringRequest, Task
 
 app = typer.Typer()
 
@@ -100,7 +100,7 @@ def score(
     elif images and len(images) > 1 and not pairs:
         reference, *outputs = map(str, images)
         references = tuple(mark_in_order([reference], box or [], mask or [], name or []))
-        requests = [ScoringRequest(path, path, references, path, prompt) for path in outputs]
+        requests = [ScoringRequest(references, path, prompt, path, path) for path in outputs]
     else:
         raise InputError("give a reference and at least one generated image, or --pairs FILE.")
     sources = (item for request in requests for item in (*request.reference, request.generated))
@@ -112,7 +112,9 @@ def score(
         else nullcontext() as output
     ):
         if report_missing(requests):
-            scorer: Judge = NoModel(model[0] if model else default_name(judge[0]))
+            # Each pair will fail to load, so no model is needed to give it its usual error.
+            judge_name = model[0] if model else default_name(judge[0])
+            task, draws = Task(judge_name, _changed_files, DEFAULT_MAX_PIXELS), False
         else:
             scorer = load_judge(
                 judge[0],
@@ -126,12 +128,14 @@ def score(
                 precision=precision,
                 batch_size=batch_size,
             )
+            task = scorer.as_task(explain)
+            # A lite judge explains with pictures. A chat model needs no folder for its text.
+            draws = bool(scorer.rubric) and not (scorer.follows_rubrics or is_endpoint(judge[0]))
         if output:
-            output.check_rows(planned_scores((request.id for request in requests), scorer))
-        # A lite judge explains with pictures. A chat model needs no folder for its explanations.
-        if explain and scorer.rubric and not (scorer.follows_rubrics or is_endpoint(judge[0])):
+            output.check_rows(planned_scores((request.id for request in requests), task))
+        if explain and draws:
             check_outputs([pictures / "picture.jpg"])
-        run = ScoringRun(scorer, requests, explain, cache=not no_cache)
+        run = ScoringRun(task, requests, cache=not no_cache)
         dismiss_other_ranks()
         rows = _with_picture_files(run, pictures)
         if output:
@@ -141,6 +145,10 @@ def score(
             sys.stdout.writelines(score_lines(rows))
     if run.unscored:
         raise typer.Exit(UNSCORED_STATUS)
+
+
+def _changed_files(pairs: Sequence[JudgeInput]) -> list[PairError]:
+    return [PairError("a file was missing when the run started") for _ in pairs]
 
 
 def _with_picture_files(rows: Iterable[Score], folder: Path) -> Iterator[Score]:

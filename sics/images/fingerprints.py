@@ -14,11 +14,20 @@ from sics.runtime.logs import tracked
 from sics.runtime.threads import prefetch_map
 
 FINGERPRINT_PIXELS = 2048 * 2048
+# An attribute, because Pillow copies `info` to an image's crops and resized copies.
+_KEPT = "_sics_fingerprint"
 
 
 def fingerprint(image: Image.Image) -> str:
     """A digest of the pixels. Renaming, new metadata and lossless copies do not change it."""
-    return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
+    kept: str | None = vars(image).get(_KEPT)
+    return kept or hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
+
+
+def keep_fingerprint(image: Image.Image) -> Image.Image:
+    """Hash an image that will not change, so that no later `fingerprint` of it hashes again."""
+    vars(image)[_KEPT] = fingerprint(image)
+    return image
 
 
 class RowWithImages(Protocol):

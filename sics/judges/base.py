@@ -1,87 +1,31 @@
 """The interface that every judge has."""
 
-from abc import ABC
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
-from dataclasses import dataclass
-from functools import lru_cache, partial
-from itertools import islice
-from pathlib import Path
+from functools import partial
 from typing import Any, Self
 
-from PIL.Image import Image
-
 from sics.chat.prompts import check_references
+from sics.chat.types import Usage
 from sics.errors import InputError, PairError, attempt
-from sics.images.copies import is_copy
 from sics.images.loading import ImageSource
 from sics.images.pixels import Array
 from sics.io.files import digest
-from sics.judges.named_subjects import check_names, join_subjects, split_by_subject
 from sics.records import Verdict
-from sics.references import Reference, all_cut, as_reference, load_reference, uncut
+from sics.references import Reference
 from sics.rubric import DEFAULT_MAX_PIXELS, Prompting, Rubric
-from sics.runtime.threads import prefetch_map
+from sics.scoring.runner import JudgeInput, Outcome, Runner, ScoringRequest, Task, require_generated
+from sics.statistics import rescale
 
 References = ImageSource | Reference | Sequence[ImageSource | Reference] | None
-Outcome = Verdict | PairError
-Question = tuple[References, ImageSource] | tuple[References, ImageSource, str | None]
+PairTuple = tuple[References, ImageSource] | tuple[References, ImageSource, str | None]
 """The third item is the prompt that the image was generated from."""
 
-_IMAGE_CACHE_SIZE = 16
 _INSIST = "An earlier reply left out the score. Give the score this time, even if you are unsure."
+_ROUNDING = 0.01
 
 
-@dataclass(frozen=True)
-class JudgeInput(Sequence[Image]):
-    """One pair as a judge receives it: upright RGB images within the judge's pixel budget.
-
-    It is also a sequence of its images, because subclasses from earlier releases expect that.
-
-    Attributes:
-        images: The references, then the generated image.
-        prompt: The text that the image was generated from, if the judge `reads_prompt`.
-        marked: Whether each reference was cut to a box or a mask. The generated image is whole.
-        is_copy: Whether the generated image is a copy of a reference. The verdict gets this too.
-
-    Example:
-        >>> same_size = pair.references[0].size == pair.generated.size
-    """
-
-    images: Sequence[Image]
-    prompt: str | None = None
-    marked: bool = False
-    is_copy: bool = False
-
-    @property
-    def references(self) -> Sequence[Image]:
-        return self.images[:-1]
-
-    @property
-    def generated(self) -> Image:
-        return self.images[-1]
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.images[index]
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-
-def prompt_of(images: Sequence[Image]) -> str | None:
-    return images.prompt if isinstance(images, JudgeInput) else None
-
-
-@dataclass
-class Usage:
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-
-    def __str__(self) -> str:
-        return f"{self.prompt_tokens:,} prompt and {self.completion_tokens:,} completion tokens"
-
-
-class Judge(ABC):
+class Judge:
     """Scores a generated image against its references. `sics.load_judge` returns one.
 
     To write your own, subclass it and define `judge_pair`, or `judge_batch` for a batched model.
@@ -160,7 +104,7 @@ class Judge(ABC):
         """
         return self.score_batch([(reference, generated, prompt)], explain=explain)[0]
 
-    def score_batch(self, pairs: Iterable[Question], *, explain: bool = False) -> list[Verdict]:
+    def score_batch(self, pairs: Iterable[PairTuple], *, explain: bool = False) -> list[Verdict]:
         """Score several pairs. Nothing is stored on disk.
 
         Args:
@@ -175,29 +119,28 @@ class Judge(ABC):
             >>> verdicts = judge.score_batch(("ref.png", image) for image in images)
         """
         verdicts: dict[int, Verdict] = {}
-        copies: dict[int, bool] = {}
-        names: list[list[str | None]] = []
+        requests = (ScoringRequest(tuple(as_batch(pair[0])), *pair[1:]) for pair in pairs)
+        # A list tells the runner which files come again. A generator may be too long to hold.
+        given = list(requests) if isinstance(pairs, Sequence) else requests
+        Runner(self.as_task(explain)).run(given, verdicts.__setitem__)
+        return [verdicts[position] for position in range(len(verdicts))]
 
-        def one_per_subject() -> Iterator[Question]:
-            for pair in pairs:
-                subjects = split_by_subject(as_batch(pair[0]))
-                names.append(list(subjects))
-                prompt = pair[2] if len(pair) > 2 else None
-                yield from ((references, pair[1], prompt) for references in subjects.values())
-
-        def usable() -> Iterator[tuple[int, JudgeInput]]:
-            for index, pair in enumerate(self.load(one_per_subject())):
-                if isinstance(pair, PairError):
-                    verdicts[index] = self.verdict(pair)
-                else:
-                    copies[index] = pair.is_copy
-                    yield index, pair
-
-        for index, outcome in self.judge_each(usable(), explain):
-            verdicts[index] = self.verdict(outcome)
-            verdicts[index].is_copy = copies[index]
-        in_order = (verdicts[index] for index in range(len(verdicts)))
-        return [join_subjects({name: next(in_order) for name in row}) for row in names]
+    def as_task(self, explain: bool = False) -> Task:
+        """What the runner needs to score pairs with this judge."""
+        return Task(
+            self.name,
+            lambda pairs: list(map(_as_outcome, self.judge_batch(list(pairs), explain))),
+            self.max_pixels,
+            self.batch_size,
+            check=self._check_request,
+            reads_prompt=self.reads_prompt,
+            identity=self.identity,
+            served_as=self.served_as,
+            explain=explain,
+            explain_adds=self.explain_adds,
+            usage=self.usage,
+            keep_batch_size=partial(setattr, self, "batch_size"),
+        )
 
     def insisting(self) -> Self:
         """A copy whose prompt insists on a score, to retry a pair that got none."""
@@ -224,41 +167,6 @@ class Judge(ABC):
         other.prompting = self.prompting.with_rubric(rubric)
         other.identity = self.identity and digest(self.identity, change)
         return other
-
-    def load(self, pairs: Iterable[Question]) -> Iterator[JudgeInput | PairError]:
-        """Each pair's images, decoded in threads ahead of the model."""
-        read = lru_cache(_IMAGE_CACHE_SIZE)(partial(load_reference, max_pixels=self.max_pixels))
-        return prefetch_map(partial(attempt, self._load, read), pairs, 2 * self.batch_size)
-
-    def _load(self, read: Callable[[Reference], Image], pair: Question) -> JudgeInput:
-        references, prompt = as_batch(pair[0]), pair[2] if len(pair) > 2 else None
-        if self.reads_prompt and not prompt:
-            raise PairError(f'{self.name} needs the "prompt" that the image was generated from')
-        self._check_references(len(references))
-        check_names(references)
-        if isinstance(pair[1], Reference):
-            raise PairError("only a reference can have marks. Give the generated image by itself.")
-
-        def load(source: Reference) -> Image:
-            return read(source) if _is_on_disk(source) else load_reference(source, self.max_pixels)
-
-        images = [load(as_reference(source)) for source in [*references, pair[1]]]
-        copied = is_copy([*images[:-1], *map(load, uncut(references))], images[-1])
-        return JudgeInput(
-            images, prompt if self.reads_prompt else None, all_cut(references), copied
-        )
-
-    def judge_each(
-        self, pairs: Iterator[tuple[int, JudgeInput]], explain: bool
-    ) -> Iterator[tuple[int, Outcome]]:
-        """Each numbered pair's outcome as soon as it is known, in any order."""
-        while batch := dict(islice(pairs, self.batch_size)):
-            yield from zip(batch, self._judge(list(batch.values()), explain), strict=True)
-
-    def verdict(self, outcome: Outcome) -> Verdict:
-        if isinstance(outcome, PairError):
-            outcome = Verdict(score=None, error=str(outcome))
-        return outcome.model_copy(update={"judge": self.name})
 
     def judge_pair(self, pair: JudgeInput, explain: bool) -> Verdict | float:
         """Define this in a subclass. Callers use `score`, which loads the images first.
@@ -292,10 +200,11 @@ class Judge(ABC):
         """
         return [_as_outcome(attempt(self.judge_pair, pair, explain)) for pair in pairs]
 
-    def _judge(self, pairs: Sequence[Sequence[Image]], explain: bool) -> list[Outcome]:
-        """Subclasses from earlier releases override this, and their callers pass plain lists."""
-        inputs = [pair if isinstance(pair, JudgeInput) else JudgeInput([*pair]) for pair in pairs]
-        return list(map(_as_outcome, self.judge_batch(inputs, explain)))
+    def _check_request(self, request: ScoringRequest) -> None:
+        require_generated(request)
+        if self.reads_prompt and not request.prompt:
+            raise PairError(f'{self.name} needs the "prompt" that the image was generated from')
+        self._check_references(len(request.reference))
 
     def _check_references(self, count: int) -> None:
         """Raise `PairError` if this judge cannot take that many references."""
@@ -305,12 +214,29 @@ class Judge(ABC):
             raise PairError(f"{self.name} needs a reference image")
 
 
+class PickledWithoutWeights:
+    """A pickle holds the arguments and the public attributes. The weights are loaded again."""
+
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        judge = super().__new__(cls)
+        judge._arguments = arguments, options
+        return judge
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arguments, options = self._arguments
+        settings = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return partial(type(self), **options), arguments, settings
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+
 def _as_outcome(result: Outcome | float) -> Outcome:
     return result if isinstance(result, Outcome) else Verdict(score=float(result))
-
-
-def _is_on_disk(source: Reference) -> bool:
-    return isinstance(source.image, str | Path) and isinstance(source.mask, str | Path | None)
 
 
 def as_batch(references: References) -> list[ImageSource | Reference]:
@@ -321,3 +247,23 @@ def as_batch(references: References) -> list[ImageSource | Reference]:
         return [references]
     stacked = isinstance(references, Array) and len(references.shape) == 4
     return list(references) if stacked or isinstance(references, Sequence) else [references]  # type: ignore[arg-type]
+
+
+def share_of_scale(judge: Judge, score: float) -> float:
+    """A score from 0 to 1. A judge with no rubric gives a cosine, and a negative one counts as 0.
+
+    A score beyond the scale is refused, because clipping would make different scores equal.
+    """
+    share = rescale(score, judge.rubric.scale if judge.rubric else (0, 1), (0, 1))
+    if not (0 if judge.rubric else -1) - _ROUNDING <= share <= 1 + _ROUNDING:
+        raise off_its_scale(judge, score)
+    return min(max(share, 0), 1)
+
+
+def off_its_scale(judge: Judge, score: float) -> InputError:
+    low, high = judge.rubric.scale if judge.rubric else (0, 1)
+    return InputError(
+        f"{judge.name} gave {score:g}, but its scale is taken to be {low} to {high}. Map its "
+        "scores onto that, or set its trained_for to a rubric with its scale, such as "
+        'sics.load_rubric("sics").'
+    )

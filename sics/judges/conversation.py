@@ -12,15 +12,13 @@ from dataclasses import replace
 from itertools import accumulate
 from statistics import fmean
 
-from PIL.Image import Image
-
 from sics.chat import prompts
 from sics.chat.types import ChatRequest, Completion, Token
 from sics.errors import NoScoreError, PairError
-from sics.judges.base import prompt_of
 from sics.records import Verdict
 from sics.rubric import Prompting, Rubric
 from sics.runtime.logs import warn_once
+from sics.scoring.runner import JudgeInput
 from sics.statistics import nearest_whole
 
 MAX_EXPLANATION_TOKENS = 256
@@ -32,12 +30,12 @@ Conversation = Generator[ChatRequest, Completion, Verdict]
 
 
 def converse(
-    prompting: Prompting, images: Sequence[Image], explain: bool, can_prefill: bool = True
+    prompting: Prompting, pair: JudgeInput, explain: bool, can_prefill: bool = True
 ) -> Conversation:
-    """Judge a pair: its references, then its generated image. Raises `PairError` if it cannot."""
+    """Judge a pair. Raises `PairError` if it cannot."""
     rubric, order = prompting.rubric, prompting.reply_order
-    prompt = prompts.build_messages(rubric, order, len(images) - 1, prompt_of(images))
-    request = ChatRequest(prompt, images, max_tokens=MAX_REPLY_TOKENS)
+    prompt = prompts.build_messages(rubric, order, len(pair.references), pair.prompt)
+    request = ChatRequest(prompt, pair.images, max_tokens=MAX_REPLY_TOKENS)
     if can_prefill and _reads_digits(prompting):
         if verdict := (yield from _read_scores(request, prompting, explain)):
             return verdict

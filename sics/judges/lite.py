@@ -4,20 +4,20 @@ from typing import TYPE_CHECKING
 
 from sics.images.loading import picture_url
 from sics.io.files import digest
-from sics.judges.base import JudgeInput, Outcome
-from sics.judges.in_process import InProcessJudge
+from sics.judges.base import Judge, PickledWithoutWeights
 from sics.lite.config import LiteSpec
 from sics.records import Verdict
 from sics.rubric import Rubric
 from sics.runtime.devices import Precision, Runtime
 from sics.runtime.logs import log
 from sics.runtime.threads import core_count
+from sics.scoring.runner import JudgeInput, Outcome
 
 if TYPE_CHECKING:  # it needs the `local` extra
     from sics.lite.scorer import LiteScore, LiteScorer
 
 
-class LiteJudge(InProcessJudge):
+class LiteJudge(PickledWithoutWeights, Judge):
     trained_for: Rubric
     explain_adds = ("explanation", "picture")
     _scorer: "LiteScorer"

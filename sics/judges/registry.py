@@ -1,6 +1,8 @@
 """Loads a judge from its name, folder, hub id or URL."""
 
 import re
+import sys
+from importlib import import_module
 from pathlib import Path
 
 from sics.errors import InputError
@@ -8,7 +10,6 @@ from sics.io.hub import BASELINES, ModelFiles
 from sics.io.jsonl import read_json
 from sics.judge_folder import TrainedOn, read_judge_info
 from sics.judges.base import Judge
-from sics.judges.custom import find_class, is_custom
 from sics.lite.config import LITE, LiteSpec, judge_files, lite_in, read_lite_info
 from sics.runtime.devices import Precision, Runtime
 from sics.runtime.extras import require
@@ -68,17 +69,15 @@ def load_judge(
     if is_custom(judge):
         return _batched((judge if isinstance(judge, type) else find_class(name))(), batch_size)
     if is_endpoint(name):
-        from sics.chat.openai_client import OpenAIClient
+        from sics.chat.endpoint import Endpoint
         from sics.judges.endpoint import EndpointJudge
 
-        if concurrency < 1 or not timeout > 0:
-            raise InputError("the concurrency and the timeout must be above 0.")
         if device or precision != "auto":
             log.warning("the device and precision are ignored: an endpoint's server sets them.")
         if batch_size:
             log.warning("the batch size is ignored for an endpoint. Set --concurrency instead.")
-        client = OpenAIClient(name, api_key, timeout)
-        return EndpointJudge(client, model, rubric, concurrency, max_tokens, max_pixels)
+        limits = concurrency, timeout, max_tokens, max_pixels
+        return EndpointJudge(Endpoint(name, model, rubric, api_key, *limits))
     spec = _find_files(name, model, rubric)
     if max_tokens or max_pixels:
         log.warning(f"--max-tokens and --max-pixels are ignored for {name}: it is not an endpoint.")
@@ -175,3 +174,30 @@ def _is_encoder(folder: Path) -> bool:
     model_type = read_json(folder / "config.json", ModelConfig).model_type
     generative = auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
     return model_type in auto.MODEL_MAPPING_NAMES and model_type not in generative
+
+
+def is_custom(judge: object) -> bool:
+    """Whether it is a judge, a judge's class, or the name of such a class."""
+    is_class_name = bool(re.fullmatch(r"(.+\.py|[\w.]+):[^\W\d]\w*", str(judge)))
+    return isinstance(judge, Judge | type) or (is_class_name and not Path(str(judge)).exists())
+
+
+def find_class(name: str) -> type[Judge]:
+    module_name, _, class_name = name.rpartition(":")
+    file = Path(f"{module_name.removesuffix('.py')}.py").expanduser().resolve()
+    if file.is_file():
+        module_name = file.stem
+        # Appended last, so that the user's other files cannot hide an installed package.
+        sys.path.append(str(file.parent))
+    elif module_name.endswith(".py"):
+        raise InputError(f"no judge {name!r}: {file} does not exist.")
+    try:
+        module = import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise InputError(f"cannot import the judge {name!r}: {error}.") from error
+    if file.is_file() and Path(getattr(module, "__file__", None) or "").resolve() != file:
+        raise InputError(f"{file} has the same name as another module. Rename the file.")
+    judge_class = getattr(module, class_name, None)
+    if not (isinstance(judge_class, type) and issubclass(judge_class, Judge)):
+        raise InputError(f"{module_name} has no subclass of sics.Judge named {class_name}.")
+    return judge_class

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from sics.chat.api_keys import check_one_service
 from sics.errors import InputError
 from sics.judges.base import Judge
-from sics.judges.custom import is_custom
-from sics.judges.registry import is_endpoint, load_judge
+from sics.judges.registry import is_custom, is_endpoint, load_judge
 
 
 class JudgeSpec(NamedTuple):

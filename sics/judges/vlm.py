@@ -6,15 +6,16 @@ from typing import Any
 
 from sics.chat.types import ChatRequest
 from sics.errors import PairError, attempt
-from sics.judges.base import JudgeInput, Outcome
+from sics.judges.base import Judge, PickledWithoutWeights
 from sics.judges.conversation import advance, converse, explained_fields
-from sics.judges.in_process import TorchJudge
 from sics.rubric import Prompting
+from sics.runtime.torch_state import default_torch_state
+from sics.scoring.runner import JudgeInput, Outcome
 from sics.vlm.engine import Engine
 from sics.vlm.subject_crop import load_cropper
 
 
-class VlmJudge(TorchJudge):
+class VlmJudge(PickledWithoutWeights, Judge):
     prompting: Prompting
     follows_rubrics = True
 
@@ -31,17 +32,21 @@ class VlmJudge(TorchJudge):
     def explain_adds(self) -> tuple[str, ...]:
         return explained_fields(self.prompting)
 
+    @default_torch_state()
     def judge_batch(self, pairs: list[JudgeInput], explain: bool) -> list[Outcome]:
         pairs = [replace(pair, images=self._crop(pair.images, pair.marked)) for pair in pairs]
-        return self._ask(pairs, explain)
+        with self._lock:
+            return ask_engine(self._engine, self.prompting, pairs, explain)
 
-    def _ask(self, pairs: list[JudgeInput], explain: bool) -> list[Outcome]:
-        conversations = [converse(self.prompting, pair, explain) for pair in pairs]
-        steps: list[Any] = [attempt(next, conversation) for conversation in conversations]
-        while waiting := [i for i, step in enumerate(steps) if isinstance(step, ChatRequest)]:
-            with self._lock:
-                replies = self._engine.complete([steps[i] for i in waiting])
-            for i, reply in zip(waiting, replies, strict=True):
-                failed = isinstance(reply, PairError)
-                steps[i] = reply if failed else attempt(advance, conversations[i], reply)
-        return steps
+
+def ask_engine(
+    engine: Engine, prompting: Prompting, pairs: list[JudgeInput], explain: bool
+) -> list[Outcome]:
+    """Hold one conversation per pair. Each round of their requests is one batch."""
+    conversations = [converse(prompting, pair, explain) for pair in pairs]
+    steps: list[Any] = [attempt(next, conversation) for conversation in conversations]
+    while waiting := [i for i, step in enumerate(steps) if isinstance(step, ChatRequest)]:
+        for i, reply in zip(waiting, engine.complete([steps[i] for i in waiting]), strict=True):
+            failed = isinstance(reply, PairError)
+            steps[i] = reply if failed else attempt(advance, conversations[i], reply)
+    return steps

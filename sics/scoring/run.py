@@ -1,105 +1,86 @@
-"""Scores many pairs with a cache, and writes scores files."""
+"""A whole run of the runner: its cache, its progress bar, its ranks and its summary."""
 
+import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple, Self
 from urllib.parse import quote
 
-from sics.errors import InputError, NoScoreError, PairError
+from sics.chat.types import Usage
+from sics.errors import InputError
 from sics.io.files import digest, write_lines
 from sics.io.jsonl import to_lines
 from sics.io.outputs import JsonRow, Work, current_work
-from sics.judges.base import Judge, JudgeInput, Outcome, Question, Usage
-from sics.judges.named_subjects import join_subjects, split_by_subject
+from sics.judges.base import Judge
 from sics.pairs import stream_pairs
 from sics.records import Pair, Score, Verdict
-from sics.references import Reference
-from sics.runtime.logs import log, printable, progress
+from sics.references import files_of
+from sics.runtime.logs import log, progress
 from sics.scoring.cache import VerdictCache
 from sics.scoring.distributed import current_ranks, gather
-
-NO_SCORE = "no score"
-UNASKED = "not asked"
+from sics.scoring.runner import NO_SCORE, UNASKED, Runner, ScoringRequest, Task
+from sics.subjects import split_by_subject
 
 _ROWS_PER_EXCHANGE = 1024
 
 
-class ScoringRequest(NamedTuple):
-    """The fields of a pair that scoring needs. It uses much less memory than a `Pair`."""
-
-    id: str
-    origin: str
-    reference: tuple[str | Reference, ...]
-    generated: str | None
-    prompt: str | None = None
-
-    @classmethod
-    def of(cls, pair: Pair) -> Self:
-        generated = str(pair.generated) if pair.generated else None
-        references = (r if isinstance(r, Reference) else str(r) for r in pair.marked_references)
-        return cls(pair.id, pair.origin, tuple(references), generated, pair.prompt)
-
-
 class ScoringRun:
-    """Scores all `jobs` on construction. Iterate over it for one row per job, in input order.
+    """Scores all `requests` on construction. Iterate over it for one row each, in input order.
 
-    Each named subject of a pair is one question, which is asked and cached separately. At most
-    `limit` questions are sent to the judge. A `thrifty` run also caches replies without a score,
-    to avoid paying for them again, and logs no summary: its caller does that.
+    At most `limit` calls are made. A `thrifty` run also caches replies without a score, to avoid
+    paying for them again, and logs no summary: its caller does that.
 
     In a command with several ranks, each scores its share, and all get every row and the totals.
     """
 
     def __init__(
         self,
-        judge: Judge,
-        jobs: Sequence[ScoringRequest],
-        explain: bool,
+        task: Task,
+        requests: Sequence[ScoringRequest],
         cache: bool = True,
         limit: int | None = None,
         thrifty: bool = False,
         work: Work | None = None,
     ) -> None:
-        if judge.served_as:
-            work = work or current_work(is_asking=limit != 0, is_new=not cache)
-            work = work and work.model_copy(update={"id": digest(work.id, judge.served_as)})
-            cache = cache and bool(work)
-        self.asked = self.unasked = 0
-        self._judge, self._requests = judge, jobs
-        self._limit, self._thrifty = limit, thrifty
-        self._verdicts = [""] * len(jobs)  # as JSON, which is smaller
+        self._task, self._requests = task, requests
+        self._verdicts = [""] * len(requests)  # as JSON, which is smaller
         self._failures: dict[int, str | None] = {}
-        self._cache_hits = 0
-        self._copies: set[int] = set()
-        self._explain_adds = (
-            judge.explain_adds if cache and judge.identity and not explain else None
-        )
-        self._questions: list[tuple[int, str | None]] = []  # a request's index, and a subject
-        self._unfinished: dict[int, dict[str | None, Verdict]] = {}
-        self._skipped: list[int] = []  # a request's index, per question over the limit
-        ranks, usage = current_ranks(), judge.usage and replace(judge.usage)
-        share: Sequence[int] = range(len(jobs))
-        title = "Reading the cache" if limit == 0 else f"Scoring with {judge.name}"
+        if task.served_as:
+            work = work or current_work(is_asking=limit != 0, is_new=not cache)
+            work = work and work.model_copy(update={"id": digest(work.id, task.served_as)})
+            cache = cache and bool(work)
+        ranks, usage = current_ranks(), task.usage and replace(task.usage)
+        share: Sequence[int] = range(len(requests))
+        title = "Reading the cache" if limit == 0 else f"Scoring with {task.name}"
         if ranks.count > 1:
-            self._check_ranks_agree(explain)
-            shares = split_by_reference(jobs, ranks.count)
+            self._check_ranks_agree(limit)
+            shares = split_by_reference(requests, ranks.count)
             share, title = shares[ranks.index], f"{title} (1 of {ranks.count} processes)"
             if limit:
-                due = ScoringRun(judge, jobs, explain, cache, limit=0, thrifty=True)._skipped
+                due = ScoringRun(task, requests, cache, limit=0, thrifty=True)._skipped
                 # This rank's part of the calls that a single process would make.
-                self._limit = sum(map(set(share).__contains__, self._in_order(due)[:limit]))
-        identity = judge.identity if cache else None
+                limit = sum(map(set(share).__contains__, self._in_order(due)[:limit]))
+        order, identity = self._in_order(share), task.identity if cache else None
         with (
             closing(
-                VerdictCache(identity, explain, work if judge.served_as else None)
-            ) as self._cache,
-            progress(title, len(share), "pair", delay=2 if limit == 0 else 0) as self._bar,
+                VerdictCache(identity, task.explain, work if task.served_as else None)
+            ) as store,
+            progress(title, len(share), "pair", delay=2 if limit == 0 else 0) as bar,
         ):
-            self._score(share, explain)
-        self._question_count = len(self._questions)
+
+            def record(position: int, verdict: Verdict) -> None:
+                if verdict.score is None and verdict.method != UNASKED:
+                    self._failures[order[position]] = verdict.error
+                self._verdicts[order[position]] = verdict.model_dump_json(exclude_defaults=True)
+                bar.update()
+
+            runner = Runner(task, store, limit, keeps_refusals=thrifty)
+            runner.run([requests[index] for index in order], record)
+        self.asked, self._calls, self._cache_hits = runner.asked, runner.calls, runner.cache_hits
+        self._skipped = [order[position] for position in runner.unasked]
         if ranks.count > 1:
             self._exchange_rows(shares)
             self._exchange_totals(usage)
@@ -110,85 +91,20 @@ class ScoringRun:
     def unscored(self) -> int:
         return len(self._failures)
 
+    @property
+    def unasked(self) -> int:
+        return len(self._skipped)
+
     def __iter__(self) -> Iterator[Score]:
         for request, verdict in zip(self._requests, self._verdicts, strict=True):
             yield Score(id=request.id, **vars(Verdict.model_validate_json(verdict)))
-
-    def _score(self, share: Sequence[int], explain: bool) -> None:
-        keys: dict[int, str] = {}
-        for index, outcome in self._judge.judge_each(self._uncached_pairs(share, keys), explain):
-            key = keys.pop(index)
-            if self._thrifty and isinstance(outcome, NoScoreError):
-                error, text = str(outcome), outcome.explanation
-                outcome = Verdict(score=None, error=error, explanation=text, method=NO_SCORE)
-            if isinstance(outcome, Verdict):
-                self._cache.put(key, outcome)
-            self._record(index, outcome)
-
-    def _uncached_pairs(
-        self, share: Sequence[int], keys: dict[int, str]
-    ) -> Iterator[tuple[int, JudgeInput]]:
-        for index, pair in enumerate(self._judge.load(self._list_questions(share))):
-            if isinstance(pair, PairError):
-                self._record(index, pair)
-                continue
-            if pair.is_copy:
-                self._copies.add(index)
-            cached = self._cache.get(key := self._cache.key(pair.images, pair.prompt, pair.marked))
-            cached = cached or self._from_explained(pair)
-            if cached and (self._thrifty or cached.score is not None):
-                self._cache_hits += 1
-                self._record(index, cached)
-            elif self.asked == self._limit:
-                self.unasked += 1
-                self._skipped.append(self._questions[index][0])
-                skipped = Verdict(score=None, error="over the cap on calls", method=UNASKED)
-                self._record(index, skipped)
-            else:
-                self.asked += 1
-                keys[index] = key
-                yield index, pair
-
-    def _from_explained(self, pair: JudgeInput) -> Verdict | None:
-        """A cached verdict that was made with `explain`, as it would have been without it."""
-        if self._explain_adds is None:
-            return None
-        cached = self._cache.get(self._cache.key(pair.images, pair.prompt, pair.marked, True))
-        return cached and cached.model_copy(update=dict.fromkeys(self._explain_adds))
 
     def _in_order(self, indices: Iterable[int]) -> list[int]:
         """Sort by reference, so that each reference is still in the judge's cache when needed."""
         return sorted(sorted(indices), key=lambda index: _reference_of(self._requests[index]))
 
-    def _list_questions(self, share: Sequence[int]) -> Iterator[Question]:
-        requests = self._requests
-        for index in self._in_order(share):
-            if generated := requests[index].generated:
-                for name, references in split_by_subject(requests[index].reference).items():
-                    self._questions.append((index, name))
-                    yield references, generated, requests[index].prompt
-            else:
-                self._finish(index, self._judge.verdict(PairError("no generated image")))
-
-    def _record(self, question: int, outcome: Outcome) -> None:
-        if isinstance(outcome, PairError):
-            outcome = PairError(printable(outcome))
-        index, name = self._questions[question]
-        verdicts = self._unfinished.setdefault(index, {})
-        verdicts[name] = self._judge.verdict(outcome)
-        verdicts[name].is_copy = question in self._copies
-        if len(verdicts) == len(names := split_by_subject(self._requests[index].reference)):
-            del self._unfinished[index]
-            self._finish(index, join_subjects({name: verdicts[name] for name in names}))
-
-    def _finish(self, index: int, verdict: Verdict) -> None:
-        if verdict.score is None and verdict.method != UNASKED:
-            self._failures[index] = verdict.error
-        self._verdicts[index] = verdict.model_dump_json(exclude_defaults=True)
-        self._bar.update()
-
-    def _check_ranks_agree(self, explain: bool) -> None:
-        work = digest(self._judge.name, self._judge.identity, explain, self._limit)
+    def _check_ranks_agree(self, limit: int | None) -> None:
+        work = digest(self._task.name, self._task.identity, self._task.explain, limit)
         for start in range(0, len(self._requests), _ROWS_PER_EXCHANGE):
             work = digest(work, self._requests[start : start + _ROWS_PER_EXCHANGE])
         if len(set(gather(work))) > 1:
@@ -206,31 +122,84 @@ class ScoringRun:
                     self._verdicts[index] = verdict
 
     def _exchange_totals(self, usage_before: Usage | None) -> None:
-        counts = self.asked, self.unasked, self._cache_hits, self._question_count
+        counts = self.asked, self._calls, self._cache_hits
         totals = map(sum, zip(*gather(counts), strict=True))
-        self.asked, self.unasked, self._cache_hits, self._question_count = totals
+        self.asked, self._calls, self._cache_hits = totals
         self._failures = {i: error for part in gather(self._failures) for i, error in part.items()}
         self._skipped = [index for part in gather(self._skipped) for index in part]
-        if usage_before and (usage := self._judge.usage):
+        if usage_before and (usage := self._task.usage):
             for name, before in vars(usage_before).items():
                 setattr(usage, name, before + sum(gather(getattr(usage, name) - before)))
 
     def _log_summary(self) -> None:
-        judge, total = self._judge, len(self._requests)
+        task, total = self._task, len(self._requests)
         if self._cache_hits:
-            verdicts = max(total, self._question_count)
+            verdicts = max(total, self._calls)
             advice = (
-                " If the server's model has changed, add --overwrite." if judge.served_as else ""
+                " If the server's model has changed, add --overwrite." if task.served_as else ""
             )
             log.info(f"{self._cache_hits} of {verdicts} verdicts came from the cache.{advice}")
-        if judge.usage and judge.usage.prompt_tokens:
-            log.info(f"The endpoint counted {judge.usage}.")
+        if task.usage and task.usage.prompt_tokens:
+            log.info(f"The endpoint counted {task.usage}.")
         if self._failures:
             first = min(self._failures)
             log.warning(
-                f"{self.unscored} of {total} pairs have no score from {judge.name}. "
+                f"{self.unscored} of {total} pairs have no score from {task.name}. "
                 f"The first is {self._requests[first].origin}: {self._failures[first]}"
             )
+
+
+@dataclass
+class CappedCalls:
+    """Paid calls: cached, counted, capped, and repeated once after an unusable reply.
+
+    With a `limit` of 0, it only reads the cache, and counts the calls that are due.
+    """
+
+    limit: int | None = None
+    made: int = 0
+    prevented: int = 0
+
+    def score(self, judge: Judge, requests: Sequence[ScoringRequest]) -> dict[str, Score]:
+        explain = judge.follows_rubrics
+        return self.ask(
+            judge.as_task(explain), lambda: judge.insisting().as_task(explain), requests
+        )
+
+    def ask(
+        self, task: Task, insisting: Callable[[], Task], requests: Sequence[ScoringRequest]
+    ) -> dict[str, Score]:
+        """Each request's last answer, by its id. A cached answer, even unscored, needs no call."""
+        rows = {row.id: row for row in self._run(task, requests)}
+        if to_retry := [request for request in requests if rows[request.id].method == NO_SCORE]:
+            for row in self._run(insisting(), to_retry):
+                row.explanation = rows[row.id].explanation or row.explanation
+                if row.method == UNASKED:
+                    row.error = f"{rows[row.id].error}. Asking again is {row.error}"
+                rows[row.id] = row
+        return rows
+
+    def _run(self, task: Task, requests: Sequence[ScoringRequest]) -> ScoringRun:
+        left = None if self.limit is None else max(0, self.limit - self.made)
+        run = ScoringRun(task, requests, limit=left, thrifty=True)
+        self.made += run.asked
+        self.prevented += run.unasked
+        return run
+
+
+def report_missing(requests: Sequence[ScoringRequest]) -> bool:
+    """Warn of missing files. Return whether nothing is left to score."""
+    exists, scorable = cache(os.path.exists), False
+    missing: dict[Path, None] = {}
+    for request in requests:
+        for references in split_by_subject(request.reference).values():
+            paths = (path for item in (*references, request.generated) for path in files_of(item))
+            missing |= (gone := dict.fromkeys(path for path in paths if not exists(path)))
+            scorable = scorable or bool(request.generated and not gone)
+    if missing and scorable:
+        more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+        log.warning(f"cannot find {next(iter(missing))}{more}. The other pairs will be scored.")
+    return bool(missing) and not scorable
 
 
 def split_by_reference(requests: Sequence[ScoringRequest], count: int) -> list[list[int]]:
@@ -281,7 +250,7 @@ def score_pairs(
     """
     pairs = stream_pairs(Path(pairs)) if isinstance(pairs, str | Path) else pairs
     requests, named = list(map(ScoringRequest.of, pairs)), Work(id=work) if work else None
-    return list(ScoringRun(judge, requests, explain, cache, work=named))
+    return list(ScoringRun(judge.as_task(explain), requests, cache, work=named))
 
 
 def scores_path(folder: Path, judge: str) -> Path:
@@ -289,7 +258,7 @@ def scores_path(folder: Path, judge: str) -> Path:
     return folder / "scores" / f"{quote(judge, safe='')}.jsonl"
 
 
-def planned_scores(ids: Iterable[str], judge: Judge) -> Iterator[JsonRow]:
+def planned_scores(ids: Iterable[str], judge: Judge | Task) -> Iterator[JsonRow]:
     """The rows that a scores file would have if the judge scored every pair, with scores of 0."""
     return ({"id": name, "score": 0, "judge": judge.name} for name in ids)
 

@@ -113,7 +113,7 @@ def test_one_key_is_not_sent_to_several_hosts(monkeypatch):
 
 
 def test_align_gives_its_key_to_one_host(pairs_file, tmp_path, monkeypatch):
-    monkeypatch.setattr("sics.chat.openai_client.OpenAIClient", None)  # so nothing can connect
+    monkeypatch.setattr("sics.chat.endpoint.OpenAIClient", None)  # so nothing can connect
     judges = {name: f"https://{name}.example/v1" for name in "ab"}
     with pytest.raises(InputError, match="api_key would be sent"):
         align(pairs_file, tmp_path, judges=judges, api_key="given")

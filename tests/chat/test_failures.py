@@ -211,7 +211,7 @@ def test_no_worker_sends_a_request_while_another_waits(mock, limit, monkeypatch)
         other.start()
         during_pause.append(events.get(timeout=60))
 
-    judge._client._gate = WatchedGate()
+    judge._endpoint.client._gate = WatchedGate()
     monkeypatch.setattr("time.sleep", sleep)
     verdicts.append(judge.score(*PAIR))
     other.join()

@@ -7,7 +7,6 @@ import pytest
 import tifffile
 from PIL import Image, ImageCms
 
-from sics import Judge
 from sics.errors import ImageError
 from sics.images.fingerprints import fingerprint
 from sics.images.loading import load_image
@@ -79,7 +78,8 @@ def test_the_first_releases_fingerprint_of_a_corrected_file_is_known(tmp_path):
 
 def test_a_verdict_on_the_unconverted_colours_is_not_reused():
     plain, wide = saved(ORANGE), saved(ORANGE, icc_profile=DISPLAY_P3)
-    keys = map(VerdictCache(None, False).key, Judge().load([(plain, plain), (wide, plain)]))
+    pairs = [[load_image(image, 10**6) for image in (first, plain)] for first in (plain, wide)]
+    keys = map(VerdictCache(None, False).key, pairs)
     assert [key == VerdictCache(None, False).key([ORANGE, ORANGE]) for key in keys] == [True, False]
 
 

@@ -62,7 +62,7 @@ def answers(share, reply):
     """The requests and the verdict, for a model whose digits hold this share of the probability."""
     prompting = Prompting(rubric=sics.load_rubric(), verify_format=True)
     odds = [(digit, math.log(share / 6)) for digit in "012345"] + [("The", math.log(1 - share))]
-    talk = conversation.converse(prompting, PAIR, explain=False)
+    talk = conversation.converse(prompting, sics.JudgeInput(PAIR), explain=False)
     step = next(talk)
     while not isinstance(step, sics.Verdict):
         tokens = [Token("The", 0, odds)] if step.prefill else []

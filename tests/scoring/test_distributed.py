@@ -14,7 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sics.runtime.processes import free_port
-from sics.scoring.run import ScoringRequest, split_by_reference
+from sics.scoring.run import split_by_reference
+from sics.scoring.runner import ScoringRequest
 from tests.endpoint import says
 from tests.helpers import (
     SICS,
@@ -42,7 +43,8 @@ class Noting(sics.Judge):
         self.scored += len(pairs)
         with open("notes.jsonl", "a") as notes:
             for pair in pairs:
-                note = {"rank": rank, "reference": hash(pair[0].getpixel((0, 0))), "n": len(pairs)}
+                pixel = pair.references[0].getpixel((0, 0))
+                note = {"rank": rank, "reference": hash(pixel), "n": len(pairs)}
                 notes.write(json.dumps(note) + "\\n")
         return [pair.generated.getpixel((0, 0))[0] / 255 for pair in pairs]
 """
@@ -97,7 +99,7 @@ def slurm_tasks(nodes):
 def test_shares_cover_each_pair_once_and_split_only_a_reference_that_is_too_large(
     references, count
 ):
-    requests = [ScoringRequest("", "", (str(name),), "") for name in references]
+    requests = [ScoringRequest((str(name),), "") for name in references]
     shares, fair = split_by_reference(requests, count), -(-len(references) // count)
     assert sorted(index for share in shares for index in share) == list(range(len(requests)))
     assert len(shares) == count and max(map(len, shares)) <= 2 * fair

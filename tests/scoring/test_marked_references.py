@@ -8,7 +8,8 @@ import pytest
 
 import sics
 from sics import Reference
-from sics.scoring.run import UNASKED, ScoringRequest, ScoringRun
+from sics.scoring.run import ScoringRun
+from sics.scoring.runner import UNASKED, ScoringRequest
 from sics.scoring.score_files import read_scores
 from tests import helpers
 from tests.helpers import manual_code, read_lines, write_rows
@@ -36,7 +37,7 @@ def test_a_judge_gets_the_cut_reference_and_the_whole_generated_image():
     verdicts = judge.score_batch((reference, "both.png") for reference in references)
     assert [verdict.score for verdict in verdicts] == [5, 0, 0, 0]
     assert [pair.marked for pair in judge.inputs] == [True, False, False, False]
-    assert [image.size for image in judge.inputs[0]] == [(40, 60), (80, 60)]
+    assert [image.size for image in judge.inputs[0].images] == [(40, 60), (80, 60)]
     assert "subjects" not in verdicts[0].model_dump()
     assert (verdicts[2].subjects, verdicts[2].lowest_subject) == ({"duck": 0}, None)
 
@@ -93,8 +94,8 @@ def test_the_cache_tells_boxes_masks_and_unmarked_references_apart():
 
 
 def test_a_pair_whose_second_subject_is_over_the_cap_is_left_unasked():
-    request = ScoringRequest("a", "a", tuple(BOTH), "both.png")
-    run = ScoringRun(FindsColour(), [request], explain=False, limit=1)
+    request = ScoringRequest(tuple(BOTH), "both.png", id="a")
+    run = ScoringRun(FindsColour().as_task(), [request], limit=1)
     (row,) = run
     assert (row.score, row.method, run.asked, run.unasked, run.unscored) == (None, UNASKED, 1, 1, 0)
 

@@ -1,6 +1,7 @@
 """The scoring run: what it saves, and what it keeps."""
 
 import errno
+import hashlib
 import os
 import re
 import shutil
@@ -8,19 +9,22 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 from PIL import Image
 
 import sics
+from sics.images import fingerprints
 from sics.io.cache import verdicts_file, verdicts_folder
+from sics.scoring import runner
 from sics.scoring.cache import VerdictCache
 from sics.vlm import quantization
 from sics.vlm.generation import PrefixCachedBatch
 from sics.vlm.processing import InputBuilder
 from tests.endpoint import in_turn, says
-from tests.helpers import pair_rows, write_rows
+from tests.helpers import pair_rows, picture, write_rows
 
 
 class Counting(sics.Judge):
@@ -31,14 +35,11 @@ class Counting(sics.Judge):
     def __init__(self, fails_after=None):
         self.judged, self.fails_after = 0, fails_after
 
-    def _check_references(self, count):
-        pass
-
-    def _judge(self, pairs, explain):
+    def judge_batch(self, pairs, explain):
         if self.judged == self.fails_after:
             raise KeyboardInterrupt
         self.judged += len(pairs)
-        return [sics.Verdict(score=images[-1].getpixel((0, 0))[0]) for images in pairs]
+        return [sics.Verdict(score=pair.generated.getpixel((0, 0))[0]) for pair in pairs]
 
 
 @pytest.fixture
@@ -187,6 +188,38 @@ def test_a_cut_off_or_missing_file_is_an_error_on_its_row_alone(pairs):
     assert "cannot be read" in rows[1].error and "does not exist" in rows[2].error
 
 
+@pytest.mark.parametrize("kind", ["own", "lite", "dinov2", "judge", "mock"])
+def test_each_file_is_read_once_and_hashed_once(kind, tmp_path, request, monkeypatch):
+    source = {"own": Counting, "lite": "lite"}.get(kind) or request.getfixturevalue(kind)
+    if kind == "lite":
+        request.getfixturevalue("siglip")
+    if kind == "mock":
+        in_turn(source, says('{"score": 4}'))
+    judge = sics.load_judge(getattr(source, "url", source))
+    monkeypatch.setenv("SICS_CACHE", str(tmp_path / "cache"))
+    # Each generated image comes again after more files than the runner would keep by recency.
+    files = [tmp_path / f"{index}.png" for index in range(22)]
+    for index, file in enumerate(files):
+        picture(index, (56, 56)).save(file)
+    pairs = [
+        sics.Pair(id=f"{reference} {generated}", reference=reference, generated=generated)
+        for reference in files[:2]
+        for generated in files[1:]
+    ]
+    load, hashing = Mock(wraps=runner.load_reference), Mock(wraps=hashlib)
+    monkeypatch.setattr(runner, "load_reference", load)
+    monkeypatch.setattr(fingerprints, "hashlib", hashing)
+    assert all(row.score is not None for row in sics.score_pairs(judge, pairs, work="one"))
+    assert (len(load.mock_calls), len(hashing.sha256.mock_calls)) == (22, 22)
+
+
+def test_a_judge_that_skips_a_pair_of_its_batch_stops_the_run(pairs):
+    judge = Counting()
+    judge.judge_batch = lambda pairs, explain: [1] * (len(pairs) - 1)
+    with pytest.raises(ValueError, match="shorter"):
+        sics.score_pairs(judge, pairs)
+
+
 def test_each_image_is_encoded_once_and_each_reference_is_read_once(pairs, judge, monkeypatch):
     calls, prepare, prefix = [], InputBuilder.prepare, PrefixCachedBatch.prefix
     monkeypatch.setattr(InputBuilder, "prepare", lambda *a: calls.append("image") or prepare(*a))
@@ -223,7 +256,7 @@ def test_an_explained_verdict_answers_the_plain_question(kind, pairs, siglip, re
     plain = sics.score_pairs(judge, pairs, cache=False)
     explained = sics.score_pairs(judge, pairs, explain=True, work="one")
     assert (explained != plain) == (kind in ("lite", "judge"))
-    judge._judge = None  # any call would now fail
+    judge.judge_batch = None  # any call would now fail
     assert sics.score_pairs(judge, pairs, work="one") == plain
 
 

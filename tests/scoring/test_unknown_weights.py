@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import sics as api
-from sics.scoring.run import ScoringRequest, ScoringRun
 from tests.endpoint import fails, in_turn, says
 from tests.helpers import pair_rows, read_lines, sics, write_rows
 
@@ -79,7 +78,7 @@ def test_only_an_output_of_the_last_release_reads_that_releases_verdicts(mock):
     restart(mock, 1)
     judge = api.load_judge(mock.url)
     judge.served_as = None  # as it was then
-    rows = ScoringRun(judge, list(map(ScoringRequest.of, api.read_pairs("p.jsonl"))), False)
+    rows = api.score_pairs(judge, "p.jsonl")
     write_rows(Path("s.jsonl"), [row.model_dump() for row in rows])
     asked = restart(mock, 5)
     assert (score(mock), score(mock), asked) == (1, 1, [])

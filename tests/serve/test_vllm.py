@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from sics import load_judge
+from sics import JudgeInput, load_judge
 from sics.chat.openai_protocol import request_body
 from sics.images.loading import data_url, load_image
 from sics.judges.conversation import converse
@@ -166,7 +166,7 @@ def test_vllms_own_build_takes_the_flags_and_renders_our_tokens(judge):
     with served(*words, env=os.environ | {"VLLM_TARGET_DEVICE": "cpu"}) as url:
         for pair in PAIRS:
             images = [load_image(image, source.prompting.max_pixels) for image in pair]
-            ask = next(converse(source.prompting, images, explain=False))
+            ask = next(converse(source.prompting, JudgeInput(images), explain=False))
             body = request_body(ask, "judge-base", list(map(data_url, pair)))
             status, rendered = call(url, "/v1/chat/completions/render", body)
             assert status == 200, rendered

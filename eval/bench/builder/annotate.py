@@ -1,19 +1,17 @@
 """Asks a strong model to rate and classify a photo, and to write prompts for it."""
 
 import json
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator
 
-from sics.chat.openai_client import OpenAIClient
+from sics.chat.endpoint import Endpoint
 from sics.chat.prompts import json_objects
 from sics.chat.types import ChatRequest
-from sics.errors import InputError, NoScoreError, describe
-from sics.io.files import digest
-from sics.judges.base import JudgeInput
-from sics.judges.endpoint import EndpointJudge
-from sics.judges.registry import is_endpoint
+from sics.errors import NoScoreError, describe
 from sics.records import Name, Number, Verdict
+from sics.scoring.runner import JudgeInput, Task
 
 SCENARIOS = {
     "background_changes": "the subject in another place",
@@ -66,38 +64,19 @@ class PhotoAnnotation(BaseModel):
         return {name: prompts[name][:_PROMPTS_EACH] for name in SCENARIOS}
 
 
-class PhotoAnnotator(EndpointJudge):
-    """A judge of one photo, so that the scoring run caches and resumes its calls.
+def annotation_task(endpoint: Endpoint) -> Task:
+    """A verdict's explanation is the photo's `PhotoAnnotation`, as JSON."""
+    return endpoint.as_task(partial(_annotate, endpoint), _REQUEST)
 
-    A verdict's explanation is the `PhotoAnnotation`, as JSON.
-    """
 
-    def __init__(
-        self,
-        url: str,
-        model: str | None,
-        concurrency: int,
-        timeout: float,
-        max_tokens: int | None = None,
-        max_pixels: int | None = None,
-    ) -> None:
-        if not (is_endpoint(url) and timeout > 0):
-            raise InputError("give an endpoint's URL as --judge, and a --timeout above 0.")
-        client = OpenAIClient(url, None, timeout)
-        super().__init__(client, model, None, concurrency, max_tokens, max_pixels)
-        self.identity = digest(self.identity, _REQUEST)
-
-    def _check_references(self, count: int) -> None:
-        """Accept any count, because an annotation has no reference."""
-
-    def _converse(self, pair: JudgeInput, explain: bool, rejected: set[str]) -> Verdict:
-        content = [{"type": "text", "text": _REQUEST}, {"type": "image"}]
-        request = ChatRequest([{"role": "user", "content": content}], pair.images, _MAX_TOKENS)
-        text = self._complete(request, rejected).text
-        if not (fields := next(json_objects(text), None)):
-            raise NoScoreError(f"the reply contains no JSON object: {text[:200]!r}")
-        try:
-            annotation = PhotoAnnotation.model_validate(fields)
-        except ValidationError as error:
-            raise NoScoreError(f"the reply is not as asked ({describe(error):.300})") from error
-        return Verdict(score=annotation.quality, explanation=annotation.model_dump_json())
+def _annotate(endpoint: Endpoint, photo: JudgeInput) -> Verdict:
+    content = [{"type": "text", "text": _REQUEST}, {"type": "image"}]
+    messages = [{"role": "user", "content": content}]
+    text = endpoint.reply(ChatRequest(messages, photo.images, _MAX_TOKENS))
+    if not (fields := next(json_objects(text), None)):
+        raise NoScoreError(f"the reply contains no JSON object: {text[:200]!r}")
+    try:
+        annotation = PhotoAnnotation.model_validate(fields)
+    except ValidationError as error:
+        raise NoScoreError(f"the reply is not as asked ({describe(error):.300})") from error
+    return Verdict(score=annotation.quality, explanation=annotation.model_dump_json())

@@ -18,9 +18,10 @@ from sics.io.files import check_outputs, staged, write_text
 from sics.io.outputs import Claim, claim, protect_results
 from sics.reports.tables import Table
 from sics.runtime.logs import counted, log
-from sics.scoring.run import ScoringRequest, ScoringRun
+from sics.scoring.run import ScoringRun
+from sics.scoring.runner import ScoringRequest, Task
 
-from .annotate import PhotoAnnotation, PhotoAnnotator
+from .annotate import PhotoAnnotation
 from .review import REVIEW_FILE, REVIEW_SIGNATURE
 
 LEFT_OUT_FILE = "left-out.csv"
@@ -52,7 +53,7 @@ def claim_built_suite(cases: Path, overwrite: bool) -> Iterator[Claim]:
 
 
 def build_suite(
-    photos: Path, describer: PhotoAnnotator, filters: Filters, output: Claim, cache: bool = True
+    photos: Path, annotator: Task, filters: Filters, output: Claim, cache: bool = True
 ) -> int:
     """Write the suite. Returns how many subjects were dropped for lack of a usable reply."""
     cases, out = output.path, output.path.parent
@@ -77,8 +78,8 @@ def build_suite(
             if subject not in accepted
             and (photo := _crop_next(subject, paths, crops[subject], filters, left_out))
         }:
-            jobs = [ScoringRequest(s, str(photo), (), str(crops[s])) for s, photo in tried.items()]
-            for subject, row in zip(tried, ScoringRun(describer, jobs, False, cache), strict=True):
+            jobs = [ScoringRequest((), crops[s], None, s, str(photo)) for s, photo in tried.items()]
+            for subject, row in zip(tried, ScoringRun(annotator, jobs, cache), strict=True):
                 if row.explanation is None:
                     unanswered.add(subject)
                     left_out.append((subject, str(tried[subject]), str(row.error)))

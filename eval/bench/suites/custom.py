@@ -14,10 +14,10 @@ from sics.errors import InputError, PairError, refuse
 from sics.images.folders import SUFFIXES
 from sics.io.jsonl import read_rows
 from sics.io.spreadsheets import CSV_SUFFIXES, as_text, plain_name
-from sics.judges.named_subjects import check_names, split_by_subject
 from sics.records import Name, Text
 from sics.references import Reference, files_of
 from sics.rubric import Rubric, load_rubric
+from sics.subjects import check_names, split_by_subject
 
 from . import dsh
 from .base import Case, Suite, SuiteFiles, SuiteRow, find_file, inside, read_table_rows

@@ -19,11 +19,8 @@ class Looking(sics.Judge):
     def __init__(self, place):
         self.place = place
 
-    def _check_references(self, count):
-        pass
-
-    def _judge(self, pairs, explain):
-        seen = np.array([[i.resize((8, 8)).getpixel(self.place) for i in pair] for pair in pairs])
+    def judge_batch(self, pairs, explain):
+        seen = np.array([[i.resize((8, 8)).getpixel(self.place) for i in p.images] for p in pairs])
         gaps = np.abs(seen[:, 0] - seen[:, 1]).max(1)
         return [Verdict(score=1 - min(gap / 100, 1)) for gap in gaps]
 
@@ -59,7 +56,7 @@ def test_a_judge_of_the_subject_passes_and_one_of_the_scene_fails(place, failed,
 
 def test_a_judge_that_sees_nothing_gets_no_credit_for_being_steady(probes):
     blind = Looking((4, 4))
-    blind._judge = lambda pairs, explain: [Verdict(score=0.5)] * len(pairs)
+    blind.judge_batch = lambda pairs, explain: [Verdict(score=0.5)] * len(pairs)
     outcomes = run_probes(blind, probes, [Verdict(score=0), Verdict(score=1)], cache=False)
     assert [probe.passed for probe in outcomes.values()] == [False] * 2 + [None] * 3 + [False] * 4
 

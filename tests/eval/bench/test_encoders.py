@@ -12,7 +12,7 @@ from pytest import approx
 
 import sics
 from sics.io.hub import fetch_model
-from sics.judges.text_image import PROMPT_CUT, ClipText, Hps
+from sics.judges.embedding import PROMPT_CUT, ClipText, Hps, TextImageJudge
 from tests.eval.bench.runs import bench, mark, read_marks, save
 from tests.helpers import picture
 from tests.tiny import save_clip, save_hps
@@ -39,7 +39,7 @@ def clip_t(folder, image, prompt):
 
 
 def test_clip_t_is_the_models_own_cosine_and_says_when_a_prompt_is_cut(clip):
-    judge = ClipText("clip", fetch_model(str(clip)), None)
+    judge = TextImageJudge(ClipText("clip", fetch_model(str(clip)), None))
     for prompt, method in {"a cat": "cosine", "a long tale " * 30: PROMPT_CUT}.items():
         verdict = judge.score(None, picture(0), prompt=prompt)
         assert verdict.score == approx(clip_t(clip, picture(0), prompt), abs=1e-5)
@@ -49,7 +49,8 @@ def test_clip_t_is_the_models_own_cosine_and_says_when_a_prompt_is_cut(clip):
 
 def test_hps_is_the_cosine_of_the_padded_image_and_the_prompt(hps):
     checkpoint, architecture = hps
-    verdict = Hps(checkpoint, str(architecture), None).score(None, picture(0, (32, 16)), prompt="a")
+    judge = TextImageJudge(Hps(checkpoint, str(architecture), None))
+    verdict = judge.score(None, picture(0, (32, 16)), prompt="a")
     model = open_clip.CLIP(**json.loads(architecture.read_text())).eval()
     model.load_state_dict(torch.load(checkpoint)["state_dict"])
     padded = np.pad(np.asarray(picture(0, (32, 16))) / 255, [(8, 8), (0, 0), (0, 0)])
