@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 from typing import get_args
@@ -17,7 +17,7 @@ from sics.io.outputs import claim
 from sics.pairs import read_pairs, scale_of
 from sics.preferences import labelled
 from sics.records import Pair, Rating, Source, ground_truth
-from sics.reports.html import preview, render
+from sics.reports.html import Block, Heading, Paragraph, Picture, Section, Span, joined, render_page
 from sics.reports.tables import Table
 from sics.rubric import Rubric
 from sics.statistics import krippendorff_alpha, nearest_whole, rescale
@@ -45,6 +45,7 @@ ADVICE = {
 SHEET_FILE = "suspects.html"
 FINDINGS_FILE = "findings.csv"
 _MAX_PICTURED_PER_KIND = 60
+_MAX_SHOWN_PER_FINDING = 6
 _MIN_PAIRS = 20
 _MAX_LEVEL_SHARE = 0.5
 _MIN_LEVEL_SHARE = 0.02
@@ -130,18 +131,48 @@ def _check(pairs: Path, out: Path, test: Path | None, rubric: RubricNames) -> Ch
         for panel, alpha in _alphas(group).items()
     }
     report = CheckReport(_summary(rows, groups, alphas), alphas, findings)
-    values = {"name": pairs.name, "report": report, "max_findings": _MAX_PICTURED_PER_KIND}
-    values |= {"advice": ADVICE, "line_of": _line_of}
-    page = render(__package__, SHEET_FILE, preview=cache(preview), **values)
+    page = render_page(f"Problems and suspects in {pairs.name}", _page(report))
     with staged(out, last=FINDINGS_FILE) as scratch:
         (scratch / SHEET_FILE).write_text(page, encoding="utf-8", errors="backslashreplace")
         (scratch / FINDINGS_FILE).write_text(_table(report).csv(), "utf-8", "backslashreplace")
     return report
 
 
-def _line_of(pair: Pair) -> str:
-    file, _, line = pair.origin.rpartition(":")
-    return f"{Path(file).name}, line {line}"
+def _page(report: CheckReport) -> Iterator[Block]:
+    yield Section("stack", list(map(Paragraph, report.summary)))
+    if not report.findings:
+        yield Paragraph("Nothing was found.", style="plain")
+    for is_problem, kinds in groupby(report.findings, key=lambda kind: kind in PROBLEMS):
+        yield Heading("Problems" if is_problem else "Suspects")
+        yield Paragraph(
+            "Fix these. They stop a build, or make a test result too good."
+            if is_problem
+            else "Look at these. They may be correct as they are."
+        )
+        for kind in kinds:
+            findings = report.findings[kind]
+            yield Heading(f"{kind.capitalize()}: {len(findings)}", 3)
+            yield Paragraph(ADVICE[kind], style="plain")
+            if len(findings) > _MAX_PICTURED_PER_KIND:
+                yield Paragraph(
+                    f"The first {_MAX_PICTURED_PER_KIND} are shown here. "
+                    f"{FINDINGS_FILE} lists all of them."
+                )
+            yield Section("grid", list(map(_card, findings[:_MAX_PICTURED_PER_KIND])))
+
+
+def _card(finding: Finding) -> Block:
+    photos = [Picture(image, image.name) for image in finding.images[:_MAX_SHOWN_PER_FINDING]]
+    blocks: list[Block] = [Section("photos", photos), Paragraph(finding.text, style="plain")]
+    for place, pair in enumerate(finding.pairs[:_MAX_SHOWN_PER_FINDING]):
+        actions = {"duplicate pair": "Remove " if place else "Keep ", "leak": "Remove "}
+        score = f"score {round(pair.mean_rating, 2):g}" if pair.ratings else "no score"
+        file, _, line = pair.origin.rpartition(":")
+        text = joined(pair.id, score, f"{Path(file).name}, line {line}")
+        blocks.append(Paragraph(Span("strong", actions.get(finding.kind, "")), text))
+    if more := finding.pairs[_MAX_SHOWN_PER_FINDING:]:
+        blocks.append(Paragraph(f"and {len(more)} more, in {FINDINGS_FILE}"))
+    return Section("problem" if finding.is_problem else "suspect", blocks)
 
 
 def _alphas(pairs: list[Pair]) -> dict[str, float]:

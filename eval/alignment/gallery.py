@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from sics.preferences import PairChoice, choices_in
+from sics.reports.gallery import Gallery, GalleryItem
 from sics.scoring.disagreements import rating_gaps
 from sics.statistics import preference_hits
 
-from ..gallery import GalleryItem
 from .dimensions import listed_dimensions
 from .inputs import JudgeScores, RatedPairs
 
-DISAGREEMENT = (
+_DISAGREEMENT = (
     "Disagreement is the gap between a pair's rating and the rating of the same rank as its score. "
     "For a pair that has only preferences, it is the number that the judge gets wrong."
 )
@@ -20,10 +20,7 @@ _MAX_REMARKS = 10
 _VERBS = {1.0: "preferred it to", 0.5: "saw no difference from", 0.0: "preferred"}
 
 
-def gallery_items(
-    rated: RatedPairs, judges: Mapping[str, JudgeScores]
-) -> tuple[list[GalleryItem], dict[str, str]]:
-    """The items, and the scale of each judge's scores and of the ratings."""
+def make_gallery(title: str, rated: RatedPairs, judges: Mapping[str, JudgeScores]) -> Gallery:
     items, cases, choices = {}, dict[object, str](), choices_in(rated.labelled)
     counts, scale = Counter[str](), "{:g} to {:g}".format(*rated.scale)
     for pair in rated.labelled:
@@ -67,7 +64,8 @@ def gallery_items(
         }
         for name, gap in gaps.items():
             items[name].disagreements[judge] = gap
-    return list(items.values()), scales | ({_RATERS: scale} if rated.pairs else {})
+    scales |= {_RATERS: scale} if rated.pairs else {}
+    return Gallery(title, list(items.values()), scales, _DISAGREEMENT)
 
 
 def _misses(choices: list[PairChoice], scores: Mapping[str, float]) -> dict[str, float]:

@@ -1,91 +1,367 @@
-"""Writes `alignment.json`, its page and its tables."""
+"""An alignment report's page and charts, and its copy in Weights & Biases."""
 
-from collections.abc import Collection, Mapping
-from functools import cache
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from urllib.parse import quote
 
-from sics.records import Pair
-from sics.reports.html import REPORT_FILE, preview, render
-from sics.reports.tables import shown, write_tables
+import numpy as np
+from matplotlib.ticker import PercentFormatter
+
+from sics.records import Pair, Score
+from sics.reports.charts import BLUE, GREY, chart_url, new_axes
+from sics.reports.folder import Report, ReportFolder
+from sics.reports.html import (
+    GALLERY_LINK,
+    REPORT_FILE,
+    Block,
+    Details,
+    Heading,
+    Paragraph,
+    Picture,
+    Section,
+    Span,
+    TableBlock,
+    joined,
+    note_box,
+    pair_card,
+    shortened,
+    verdict_lines,
+)
+from sics.reports.tables import Table, file_name, shown
 from sics.runtime.logs import start_wandb_run
 from sics.scoring.disagreements import worst
+from sics.statistics import Values
 
 from ..bootstrap import RESAMPLES
-from ..gallery import GALLERY_FILE, PICTURES_FOLDER
-from ..report_files import find_tables, write_page_and_json
-from . import charts, probes, summary
+from .calibration import Bin, Calibration, TriageStep
 from .dimensions import listed_dimensions
-from .inputs import JudgeScores, RatedPairs
+from .gallery import make_gallery
+from .leakage import held_out
+from .probes import DROP, NEAR, STEADY
 from .results import Alignment
-from .summary import NAMES, PREFIXES, file_name, tabulate
+from .rubrics import RubricSection
+from .summary import NAMES, PREFIXES, heading, leaks, notes, tabulate, trust, verdict
+from .trust import trust_rule
 
 ALIGNMENT_FILE = "alignment.json"
-_RUBRIC_PREFIX = "rubric-"
+FOLDER = ReportFolder(ALIGNMENT_FILE, NAMES, PREFIXES, part_prefix="rubric-")
 _MAX_JUDGES_PICTURED = 12
+_MAX_ROWS = 40
+_MAX_RATINGS_SHOWN = 3
+_CORRELATIONS = (
+    "Each correlation compares a judge's score with the raters' mean: 1 is full agreement and 0 is "
+    "none."
+)
 
 
-def write_report(
-    alignment: Alignment,
-    rated: RatedPairs,
-    judges: Mapping[str, JudgeScores],
-    probe_pairs: Mapping[str, list[Pair]],
-    out: Path,
-) -> None:
+def make_reports(
+    pairs_name: str, alignment: Alignment, sections: Sequence[RubricSection]
+) -> dict[str, Report]:
+    """The reports by subfolder. Each of several rubrics has its own, under an overview."""
+    if not alignment.rubrics:
+        return {"": _RubricReport(alignment, sections[0]).make(pairs_name)}
+    reports = {
+        _subfolder(s.name): _RubricReport(alignment.rubrics[s.name], s).make(pairs_name)
+        for s in sections
+    }
     tables = tabulate(alignment)
-    pictured = [name for name in alignment.best_first if alignment.judges[name].n]
-    page = render(
-        __package__,
-        REPORT_FILE,
-        alignment=alignment,
-        tables=tables,
-        rated=rated,
-        pictured={name: judges[name] for name in pictured[:_MAX_JUDGES_PICTURED]},
-        probe_pairs=probe_pairs,
-        resamples=RESAMPLES,
-        charts=charts,
-        file_name=file_name,
-        listed_dimensions=listed_dimensions,
-        thresholds=probes,
-        preview=cache(preview),
-        format_cell=shown,
-        wording=summary,
-        worst=worst,
+    page = list(_overview(alignment, tables["rubrics"]))
+    return reports | {"": Report(alignment, heading(alignment.labels), page, tables)}
+
+
+def _subfolder(rubric: str) -> str:
+    return FOLDER.part_prefix + file_name(rubric)
+
+
+def _overview(alignment: Alignment, table: Table) -> Iterator[Block]:
+    yield from _top(alignment, f"Rubrics: {len(alignment.rubrics)}")
+    yield from (Paragraph(line, style="verdict") for line in trust(alignment))
+    yield from note_box(list(notes(alignment)))
+    yield TableBlock(table, "rubrics", max_rows=200)
+    yield Paragraph(f"{_CORRELATIONS} {trust_rule(alignment.trust_kendall)}")
+    yield Heading("Each rubric's report")
+    for name, part in alignment.rubrics.items():
+        link = Span("a", shortened(name, 120), f"{quote(_subfolder(name))}/{REPORT_FILE}")
+        yield Paragraph(link, f": {next(verdict(part), '')}", style="plain")
+    yield _made_from(alignment)
+
+
+def _top(alignment: Alignment, rubric: str | None) -> Iterator[Block]:
+    labels, preferences = alignment.labels, alignment.preferences
+    yield Paragraph(
+        joined(
+            rubric,
+            f"Rated pairs: {labels.pairs}" if labels.pairs else None,
+            f"Preferences: {preferences.n}" if preferences else None,
+            f"Subjects: {labels.subjects}",
+            f"Raters: {labels.raters}",
+        )
     )
-    write_tables(tables, out, table_files(out))
-    write_page_and_json(out, page, ALIGNMENT_FILE, alignment)
+    yield from (Paragraph(leak, style="alert") for leak in leaks(alignment))
 
 
-def write_overview(alignment: Alignment, out: Path) -> None:
-    """The report of several rubrics, which links to the report of each."""
-    tables = tabulate(alignment)
-    values = {"resamples": RESAMPLES, "folder_name": folder_name, "wording": summary}
-    page = render(__package__, "overview.html", alignment=alignment, tables=tables, **values)
-    write_tables(tables, out, table_files(out))
-    write_page_and_json(out, page, ALIGNMENT_FILE, alignment)
+def _made_from(alignment: Alignment) -> Paragraph:
+    sources = (f"{key}: {value} · " for key, value in alignment.made_from.items())
+    return Paragraph(*sources, f"Intervals come from {RESAMPLES} resamples of whole subjects.")
 
 
-def folder_name(rubric: str) -> str:
-    return _RUBRIC_PREFIX + file_name(rubric)
+class _RubricReport:
+    """One rubric's report. Each private method yields one part of its page."""
+
+    def __init__(self, alignment: Alignment, section: RubricSection) -> None:
+        self.alignment, self.tables = alignment, tabulate(alignment)
+        self.rated, self.probe_pairs = section.rated, section.probe_pairs
+        self.judges = {name: section.judges[name] for name in alignment.best_first}
+        scored = [name for name in self.judges if alignment.judges[name].n]
+        self.pictured = {name: self.judges[name] for name in scored[:_MAX_JUDGES_PICTURED]}
+
+    def make(self, pairs_name: str) -> Report:
+        page = [*self._verdict(), *self._preferences()]
+        if self.alignment.labels.pairs:
+            page += [*self._agreement(), *self._raters(), *self._breakdowns(), *self._closeness()]
+        page += [*self._probes(), *self._disagreements(), *self._sources()]
+        gallery = make_gallery(pairs_name, self.rated, self.judges)
+        return Report(self.alignment, heading(self.alignment.labels), page, self.tables, gallery)
+
+    def table(self, name: str) -> TableBlock:
+        return TableBlock(self.tables[name], name, _MAX_ROWS)
+
+    def _verdict(self) -> Iterator[Block]:
+        alignment = self.alignment
+        yield from _top(alignment, f"Rubric: {shortened(self.rated.rubric.name, 120)}")
+        yield Paragraph(" ".join(verdict(alignment)), style="verdict")
+        if trusted := " ".join(trust(alignment)):
+            yield Paragraph(trusted, style="verdict")
+            yield Paragraph(trust_rule(alignment.trust_kendall))
+        yield from note_box(list(notes(alignment)))
+        yield GALLERY_LINK
+
+    def _preferences(self) -> Iterator[Block]:
+        if not (results := self.alignment.preferences):
+            return
+        yield self.table("preferences")
+        unknown = " No two raters compared the same images, so their own agreement is unknown."
+        yield Paragraph(
+            "Accuracy is how often the image that a rater preferred has the higher score: 0.5 is "
+            "chance. Equal scores count as half. A preference in which the rater saw no difference "
+            "is a tie, and is left out.",
+            unknown if results.raters_agreement is None else "",
+        )
+        if "preference-comparisons" in self.tables:
+            yield Heading("Is the lead on preferences real?", 3)
+            yield self.table("preference-comparisons")
+        for field in results.breakdowns:
+            yield Heading(f"Preferences by {field}", 3)
+            yield self.table(f"preferences-by-{file_name(field)}")
+
+    def _agreement(self) -> Iterator[Block]:
+        yield self.table("agreement")
+        charts = [
+            Picture(_scatter_chart(self.rated.means[j.scored], j.scores[j.scored]), name)
+            for name, j in self.pictured.items()
+        ]
+        yield Section("grid", charts)
+        yield Paragraph(
+            f"{_CORRELATIONS} Pairwise is how often the judge puts two images of one reference in "
+            "the raters' order: 0.5 is chance. The integer columns use the judge's integer scores, "
+            "if it has any, because ties change τ. In the charts, points are spread horizontally "
+            "to make ties visible."
+        )
+        if "dimensions" in self.tables:
+            yield Heading("By dimension")
+            yield Paragraph(
+                "The judge's score of each dimension against the raters' mean for it, on the pairs "
+                "that have both."
+            )
+            yield self.table("dimensions")
+        if "comparisons" in self.tables:
+            yield Heading("Is the lead real?")
+            yield Paragraph(
+                "On the pairs that both judges scored. A lead whose interval contains 0 is inside "
+                "the noise. The intervals are widened so that all of them hold together."
+            )
+            yield self.table("comparisons")
+
+    def _raters(self) -> Iterator[Block]:
+        ceiling = self.alignment.ceiling
+        yield Heading("How well do the raters agree?")
+        if "ceiling" not in self.tables:
+            yield Paragraph(f"Unknown: {ceiling.note}.")
+            return
+        of_models = (
+            " Among models, this shows only their consistency. It is not a ceiling set by people."
+        )
+        yield Paragraph(
+            "Kendall τ against the mean of the other raters. A judge that equals a rater's τ is as "
+            f"good as one more rater. Krippendorff's α among the raters is {shown(ceiling.alpha)}",
+            f": {ceiling.note}." if ceiling.note else ".",
+            of_models if "model" in self.alignment.labels.sources else "",
+        )
+        yield self.table("ceiling")
+
+    def _breakdowns(self) -> Iterator[Block]:
+        for field in self.alignment.breakdowns:
+            name = f"by-{file_name(field)}"
+            yield Heading(f"By {field}")
+            yield Paragraph(
+                "Kendall τ within each group. In a small group it is mostly noise; ",
+                Span("code", ALIGNMENT_FILE),
+                " has each interval. It is n/a if a group has fewer than 3 scored pairs, or if all "
+                "its scores or all its ratings are equal.",
+            )
+            yield self.table(name)
+            if f"ranking-{name}" in self.tables:
+                yield Heading("Does a judge rank the groups as the raters do?", 3)
+                yield Paragraph(
+                    "Among groups of 3 scored pairs or more. A Kendall of 1 is the same order. "
+                    "“Spearman within” is the average correlation within the groups."
+                )
+                yield self.table(f"ranking-{name}")
+            yield Details("Each group's mean score", [self.table(f"means-{name}")])
+
+    def _closeness(self) -> Iterator[Block]:
+        yield Heading("How close are the scores?")
+        if "closeness" in self.tables:
+            scale, given_on = (
+                "{:g} to {:g}".format(*s) for s in (self.rated.scale, self.rated.given_on)
+            )
+            yield Paragraph(
+                f"The error and α are against the raters' mean, on a scale of {scale}. The other "
+                "columns compare the judge's integer score with each rating, on the raters' own "
+                f"scale of {given_on}."
+            )
+            yield self.table("closeness")
+        judges = self.alignment.judges.items()
+        if unscaled := ", ".join(name for name, judge in judges if judge.n and not judge.closeness):
+            yield Paragraph(
+                f"Left out, because they do not share a scale with the raters: {unscaled}. "
+                "If a file has a scale, add ",
+                Span("code", "--scale NAME=LOW-HIGH"),
+                ".",
+            )
+        elif "closeness" not in self.tables:
+            yield Paragraph("No pair has a score.")
+        for name, calibration in self.alignment.calibration.items():
+            if name in self.pictured:
+                yield Heading(name, 3)
+                yield Section("grid", list(_calibration(calibration)))
+        if "triage" in self.tables:
+            yield Details("Sending pairs to the raters, as a table", [self.table("triage")])
+
+    def _probes(self) -> Iterator[Block]:
+        if "probes" not in self.tables:
+            return
+        references = self.probe_pairs["itself"]
+        yield Heading("Probes")
+        yield Paragraph(
+            f"{len(references)} references, each against itself, another subject and changed "
+            "copies. Distance is a fraction of the rubric's scale or, for a baseline, of the range "
+            f"of its scores. “Top” and “bottom” pass within {NEAR} of that end. “Steady” passes "
+            f"within {STEADY} of the unchanged image's score, and “lower” at least {DROP} below "
+            "it. The subject is cut out automatically, so look at the examples."
+        )
+        yield self.table("probes")
+        for reference in references[:3]:
+            yield Heading(f"The reference of {reference.id}", 3)
+            yield Section("photos", list(self._probe_examples(reference.id)))
+
+    def _probe_examples(self, pair_id: str) -> Iterator[Block]:
+        for kind, pairs in self.probe_pairs.items():
+            for image in (p.generated for p in pairs if p.id == pair_id and p.generated):
+                scores = [
+                    Paragraph(f"{name}: {shown(probes[kind].scores[pair_id])}", style="plain")
+                    for name, probes in self.alignment.probes.items()
+                ]
+                yield Section("stack", [Picture(image, kind), *scores])
+
+    def _disagreements(self) -> Iterator[Block]:
+        if self.pictured:
+            yield Heading("The worst disagreements")
+            yield Paragraph("The pairs whose rank by the judge is furthest from their rating.")
+        for place, (name, judged) in enumerate(self.pictured.items()):
+            cards: list[Block] = [
+                self._card(name, *both) for both in worst(self.rated.pairs, judged.rows)
+            ]
+            cards = cards or [Paragraph("The judge puts no pair out of order.")]
+            yield Details(name, [Section("grid", cards)], is_open=place == 0)
+
+    def _card(self, judge: str, pair: Pair, row: Score) -> Block:
+        lines: list[Block] = []
+        if pair.prompt and self.rated.rubric.roles.prompt is not None:
+            lines.append(Paragraph(f"Prompt: {shortened(pair.prompt, 1000)}", style="plain"))
+        score = f"{judge}: {shown(row.score)}{listed_dimensions(row)}"
+        lines += verdict_lines(score, row.explanation, row.picture)
+        for rating in pair.ratings[:_MAX_RATINGS_SHOWN]:
+            score = f"{shortened(rating.rater, 120)}: {rating.score:g}{listed_dimensions(rating)}"
+            lines += verdict_lines(score, rating.explanation)
+        if (count := len(pair.ratings)) > _MAX_RATINGS_SHOWN:
+            lines.append(Paragraph(f"The mean of {count} ratings is {shown(pair.mean_rating)}."))
+        caption = joined(pair.id, pair.subject, pair.generator)
+        return pair_card(pair.id, pair.marked_references, pair.generated, caption, lines)
+
+    def _sources(self) -> Iterator[Block]:
+        rows = [
+            (name, origin, held_out(self.alignment.overlap.get(name)))
+            for name, origin in self.alignment.origins.items()
+        ]
+        columns = ["Judge", "Scores", "Pairs held out from its training"]
+        yield Heading("Sources")
+        yield TableBlock(Table(columns, rows), max_rows=len(rows))
+        yield _made_from(self.alignment)
 
 
-def rubric_folders(out: Path) -> list[Path]:
-    return list(out.glob(f"{_RUBRIC_PREFIX}*/"))
+def _calibration(calibration: Calibration) -> Iterator[Block]:
+    levels, counts = list(map(str, calibration.levels)), calibration.confusion
+    table = Table(["", *levels], [[level, *row] for level, row in zip(levels, counts, strict=True)])
+    most = max(map(max, counts))
+    shades = {
+        (i, j): (count / most, "")
+        for i, row in enumerate(counts)
+        for j, count in enumerate(row, start=1)
+        if count
+    }
+    caption = Paragraph("Ratings, by the rater's score (down) and the judge's (across)")
+    yield Section("stack", [TableBlock(table, style="confusion", shades=shades), caption])
+    if calibration.note:
+        yield Paragraph(f"{calibration.note.capitalize()}.")
+        return
+    yield Picture(
+        _reliability_chart(calibration.reliability),
+        "A calibrated judge lies on the dashed line. This one is "
+        f"{100 * (calibration.error or 0):.0f} percentage points off, on average.",
+    )
+    caption_of_triage = "Agreement if the raters score the judge's least certain pairs"
+    yield Picture(_triage_chart(calibration.triage), caption_of_triage)
 
 
-def earlier_files(out: Path, reused: Collection[Path]) -> list[Path]:
-    """The files of an earlier report, without the gallery's pictures in the `reused` folders."""
-    files = []
-    for folder in [out, *(p.parent for p in out.glob(f"{_RUBRIC_PREFIX}*/{ALIGNMENT_FILE}"))]:
-        files += table_files(folder)
-        if folder not in reused and (folder / ALIGNMENT_FILE).exists():
-            files += [folder / name for name in (ALIGNMENT_FILE, REPORT_FILE, GALLERY_FILE)]
-            files += folder.glob(f"{PICTURES_FOLDER}/{'[0-9a-f]' * 20}.jpg")
-    return files
+def _scatter_chart(ratings: Values, scores: Values) -> str:
+    """A judge's scores against the ratings, with horizontal jitter to make ties visible."""
+    axes = new_axes("Mean rating", "Judge's score")
+    jitter = np.random.default_rng(0).uniform(-0.02, 0.02, len(ratings)) * np.ptp(ratings)
+    alpha = max(0.04, min(0.5, 8 / len(ratings) ** 0.5))
+    axes.scatter(ratings + jitter, scores.clip(-1e300, 1e300), 16, BLUE, alpha=alpha, linewidths=0)
+    return chart_url(axes)
 
 
-def table_files(out: Path) -> list[Path]:
-    """The table files of an earlier report."""
-    return find_tables(out, NAMES, PREFIXES)
+def _reliability_chart(bins: Sequence[Bin]) -> str:
+    axes = new_axes("Judge's confidence", "Ratings matched")
+    axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
+    largest = max(b.n for b in bins)
+    sizes = [10 + 110 * b.n / largest for b in bins]
+    axes.scatter([b.confidence for b in bins], [b.right for b in bins], sizes, BLUE)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1, 0))
+    return chart_url(axes)
+
+
+def _triage_chart(steps: Sequence[TriageStep]) -> str:
+    axes = new_axes("Pairs sent to raters", "Kendall τ of all pairs")
+    shares, taus, chance = np.array([(s.share, s.together, s.at_random) for s in steps], float).T
+    axes.plot(shares, taus, "o-", color=BLUE, markersize=4, label="least certain")
+    axes.plot(shares, chance, "--", color=GREY, label="at random")
+    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.legend(frameon=False)
+    return chart_url(axes)
 
 
 def send_to_wandb(alignment: Alignment, out: Path) -> None:

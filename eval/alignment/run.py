@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from sics.errors import InputError, refuse
-from sics.io.files import check_outputs, file_digest, staged, write_text
+from sics.io.files import check_outputs, file_digest
 from sics.io.hub import BASELINES
 from sics.judge_folder import TrainedOn
 from sics.judges.registry import check_judge, trained_on
@@ -21,22 +20,11 @@ from sics.runtime.logs import counted, log
 from sics.scoring.distributed import current_ranks, dismiss_other_ranks
 from sics.scoring.run import planned_scores, score_pairs, scores_path, write_scores
 
-from ..gallery import GALLERY_FILE, with_gallery
 from ..judge_arguments import NOT_TRAINED, JudgeArgument, as_specs, learned_rubrics, stated_training
-from ..report_files import claim_report, earlier_results
 from .breakdown import fields_in, group_pairs
 from .dimensions import dimensions_of, read_dimension_scores
-from .gallery import DISAGREEMENT, gallery_items
 from .inputs import RatedPairs, Scale, raters_behind, take_rater
-from .report import (
-    ALIGNMENT_FILE,
-    earlier_files,
-    folder_name,
-    rubric_folders,
-    table_files,
-    write_overview,
-    write_report,
-)
+from .report import ALIGNMENT_FILE, FOLDER, make_reports
 from .results import Alignment, side_by_side
 from .rubrics import RubricChoice, RubricSection, judge_for
 from .trust import DEFAULT_TRUST_KENDALL
@@ -101,9 +89,7 @@ def align(
     if not -1 <= trust_kendall <= 1:
         raise InputError("--trust-kendall: give a number from -1 to 1.")
     wanted = [rubric] if isinstance(rubric, str | Path) else list(rubric or ())
-    with claim_report(
-        out / ALIGNMENT_FILE, table_files(out), rubric_folders(out), overwrite, inputs
-    ) as output:
+    with FOLDER.claim(out, overwrite, inputs=inputs) as output:
         check_outputs(score_paths, inputs)
         for spec in specs.values():
             check_judge(spec.judge, model=spec.model, api_key=api_key)
@@ -174,7 +160,11 @@ def align(
             for report in [alignment, *alignment.rubrics.values()]:
                 report.origins = origins
                 report.made_from = {"pairs": label, **report.made_from, **versions}
-            _write_files(out, pairs.name, alignment, sections, scored)
+            reports = make_reports(pairs.name, alignment, sections)
+            unfinished = [_unfinished_path(out, name) for name in scored]
+            with FOLDER.writing(out, reports, remove=unfinished) as folder:
+                for name, results in scored.items():
+                    write_scores(scores_path(folder, name), results)
     return alignment
 
 
@@ -195,30 +185,6 @@ def _measure(
         for name in sections[0].judges
     }
     return side_by_side(rated, reports, scores, seed)
-
-
-def _write_files(
-    out: Path,
-    title: str,
-    alignment: Alignment,
-    sections: Sequence[RubricSection],
-    scored: Mapping[str, Sequence[Score]],
-) -> None:
-    """Replace the earlier report. Each of several rubrics has its own, in a subfolder."""
-    places = [folder_name(section.name) if alignment.rubrics else "" for section in sections]
-    earlier = earlier_files(out, [out / place for place in places])
-    earlier += [_unfinished_path(out, name) for name in scored] + earlier_results(out)
-    with ExitStack() as galleries, staged(out, last=ALIGNMENT_FILE, remove=earlier) as folder:
-        for section, place in zip(sections, places, strict=True):
-            report, rated = alignment.rubrics.get(section.name, alignment), section.rated
-            items, scales = gallery_items(rated, {n: section.judges[n] for n in report.best_first})
-            gallery = with_gallery(out / place, title, items, scales, DISAGREEMENT)
-            write_text(folder / place / GALLERY_FILE, galleries.enter_context(gallery))
-            write_report(report, rated, section.judges, section.probe_pairs, folder / place)
-        for name, results in scored.items():
-            write_scores(scores_path(folder, name), results)
-        if alignment.rubrics:
-            write_overview(alignment, folder)
 
 
 def _keep_scores(out: Path, name: str, scores: Sequence[Score], cached: bool) -> None:

@@ -2,15 +2,13 @@
 
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from urllib.parse import quote
 
-from sics.reports.tables import Cell, Table, shown
+from sics.reports.tables import Cell, Table, file_name, shown
 from sics.rubric import DEFAULT_RUBRIC
 from sics.runtime.logs import counted
 from sics.statistics import FEW_SUBJECTS
 
 from ..judge_arguments import UNRECORDED_VALIDATION
-from . import leakage
 from .agreement import Agreement, Comparison, PreferenceAccuracy
 from .breakdown import Breakdown
 from .preferences import PreferenceResults
@@ -220,10 +218,6 @@ def notes(alignment: Alignment) -> Iterator[str]:
             yield f"{name} fails {len(failed)} of {len(probes)} probes: {', '.join(failed)}."
 
 
-def held_out(alignment: Alignment, name: str) -> str:
-    return leakage.held_out(alignment.overlap.get(name))
-
-
 def summary(alignment: Alignment) -> str:
     tables, names = tabulate(alignment), ("agreement", "dimensions", "preferences", "rubrics")
     table = "\n\n".join(tables[name].text() for name in names if name in tables)
@@ -232,10 +226,6 @@ def summary(alignment: Alignment) -> str:
     before = map(shown, [*leaks(alignment), heading(alignment.labels)])
     after = map(shown, [*verdict(alignment), *trusted, *notes(alignment)])
     return "\n".join([*before, table, *after])
-
-
-def file_name(field: str) -> str:
-    return quote(field, safe="")[:200]
 
 
 def tabulate(alignment: Alignment) -> dict[str, Table]:

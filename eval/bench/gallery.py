@@ -6,27 +6,26 @@ from statistics import fmean
 
 import numpy as np
 
+from sics.reports.gallery import Gallery, GalleryItem
 from sics.rubric import Rubric
 
-from ..gallery import GalleryItem
 from .aggregation import PerImageMetrics
 from .outputs import ModelOutputs, Output
 from .suites.base import Case, Suite
 
-DISAGREEMENT = "Disagreement is the gap between the best and the worst model on a case."
+_DISAGREEMENT = "Disagreement is the gap between the best and the worst model on a case."
 
 
 def image_key(model: str, output: Output) -> str:
     return f"{model}/{output.case}/{output.sample}"
 
 
-def gallery_items(
+def make_gallery(
     suite: Suite,
     cases: Sequence[Case],
     entries: Sequence[ModelOutputs],
     per_image: Mapping[str, PerImageMetrics],
-) -> tuple[list[GalleryItem], dict[str, str]]:
-    """The items, and the scale of each metric. The metric that ranks the models is first."""
+) -> Gallery:
     items, scales = [], dict[str, str]()
     by_case: dict[tuple[int, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for entry in entries:
@@ -51,7 +50,7 @@ def gallery_items(
             gaps[cases[index].id][title] = max(means) - min(means)
     for item in items:
         item.disagreements = gaps[item.case]
-    return items, scales
+    return Gallery(suite.title, items, scales, _DISAGREEMENT)
 
 
 def _remarks(output: Output, case: Case) -> list[tuple[str, str | None]]:

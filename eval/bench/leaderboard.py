@@ -78,6 +78,12 @@ class CaseGroup(BaseModel):
     models: dict[str, Standing]
 
 
+class CommonCases(CaseGroup):
+    of_any_model: int = 0
+    """The number of cases in which some model has a scored, held-out image."""
+    of_each_model: dict[str, int] = {}
+
+
 class Weighting(BaseModel):
     weights: tuple[float, float, float]
     s_h: dict[str, float]
@@ -110,7 +116,7 @@ class Leaderboard(Versioned):
     ranked_by: str | None
     models: dict[str, ModelResult]
     """The best first."""
-    common: CaseGroup | None
+    common: CommonCases | None
     """If the models' coverage differs: the cases that all models have, weighted equally."""
     breakdowns: dict[str, dict[str, CaseGroup]]
     pareto: list[str] | None
@@ -154,8 +160,15 @@ def measure(
     common = None
     if (contests := _common_contests(list(fair.values()))) is not None:
         shared = {name: fair[name].on_common(contests) for name in order}
-        common = group(sorted({int(i) for model in shared.values() for i in model.case}), shared)
-        common.cases = len(contests)
+        results_on_common = group(sorted({int(i) for m in shared.values() for i in m.case}), shared)
+        own = {name: set(fair[name].contest[fair[name].whole]) for name in order}
+        common = CommonCases(
+            cases=len(contests),
+            subjects=results_on_common.subjects,
+            models=results_on_common.models,
+            of_any_model=len(set().union(*own.values())),
+            of_each_model={name: len(own[name]) for name in order},
+        )
         for name, standing in common.models.items():
             standing.rank, standing.tied_with = results[name].rank, results[name].tied_with
     comparable = common.models if common else {name: results[name] for name in order}
@@ -166,8 +179,8 @@ def measure(
         for field, values in groups.items()
     }
     for value, indices in groups.get(within := suite.ranked_within or "", {}).items():
-        own = {name: fair[name].of_cases(indices) for name in order}
-        _rank(suite, metric, breakdowns[within][value].models, own)
+        members = {name: fair[name].of_cases(indices) for name in order}
+        _rank(suite, metric, breakdowns[within][value].models, members)
     return Leaderboard(
         suite=suite.name,
         cases=len(cases),

@@ -1,23 +1,40 @@
-"""Writes `leaderboard.json`, its page, its tables and each image's scores."""
+"""A leaderboard's page and charts, and the files of each image's scores."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 
 from sics.errors import InputError
 from sics.io.files import write_lines
 from sics.io.jsonl import read_json, to_lines
-from sics.reports.html import REPORT_FILE, preview, render
-from sics.reports.tables import shown, write_tables
+from sics.reports.charts import BLUE, GREY, chart_url, new_axes
+from sics.reports.folder import Report, ReportFolder
+from sics.reports.gallery import Gallery
+from sics.reports.html import (
+    GALLERY_LINK,
+    Block,
+    Details,
+    Heading,
+    Paragraph,
+    Picture,
+    Section,
+    Span,
+    TableBlock,
+    joined,
+    note_box,
+    pair_card,
+    shortened,
+    verdict_lines,
+)
+from sics.reports.tables import Cell, Table, shown
+from sics.rubric import Rubric
 from sics.scoring.run import scores_path
 
 from ..bootstrap import RESAMPLES
-from ..plotting import BLUE, GREY, chart_url, new_axes
-from ..report_files import find_tables, write_page_and_json
 from .aggregation import PerImageMetrics
 from .gallery import image_key
 from .leaderboard import OTHER_WEIGHTS, Leaderboard, ModelResult
@@ -29,16 +46,21 @@ from .summary import (
     RANKING_PREFIX,
     breakdown_name,
     computed,
+    on_incomplete_models,
     ranking_names,
     tabulate,
 )
 
-_IMAGES_PER_GALLERY = 3
+FOLDER = ReportFolder(LEADERBOARD_FILE, NAMES, (PREFIX, RANKING_PREFIX))
+RELEASED_SCORES = "released scores"
+_EXAMPLES_SHOWN = 3
+_NOTES_SHOWN = 8
+_MIN_SHARE_OF_COMMON_CASES = 0.9
 
-Gallery = dict[str, list[Output]]
+Examples = dict[str, list[Output]]
 
 
-def choose_gallery(suite: Suite, entry: ModelOutputs, sheet: PerImageMetrics) -> Gallery:
+def choose_examples(suite: Suite, entry: ModelOutputs, sheet: PerImageMetrics) -> Examples:
     """The best and worst images by the first per-image metric, at most one per case in each."""
     columns = [sheet.values[name] for name in suite.ranked_by if name in sheet.values]
     values = next((column for column in columns if not np.isnan(column).all()), np.empty(0))
@@ -49,7 +71,7 @@ def choose_gallery(suite: Suite, entry: ModelOutputs, sheet: PerImageMetrics) ->
         by_case: dict[int, Output] = {}
         for output in outputs:
             by_case.setdefault(output.case, output)
-        return list(by_case.values())[:_IMAGES_PER_GALLERY]
+        return list(by_case.values())[:_EXAMPLES_SHOWN]
 
     copies = [output for output in entry.outputs if output.is_copy]
     return {
@@ -57,11 +79,6 @@ def choose_gallery(suite: Suite, entry: ModelOutputs, sheet: PerImageMetrics) ->
         "Worst": first(ascending[: len(ascending) - half]),
         "Copies of the reference": first(copies),
     }
-
-
-def table_files(out: Path) -> list[Path]:
-    """The table files of an earlier leaderboard."""
-    return find_tables(out, NAMES, (PREFIX, RANKING_PREFIX))
 
 
 def image_score_files(out: Path) -> list[Path]:
@@ -94,35 +111,187 @@ def write_image_scores(
     write_lines(scores_path(out, entry.name), lines())
 
 
-def write_report(
-    board: Leaderboard,
-    suite: Suite,
-    cases: Sequence[Case],
-    galleries: Mapping[str, Gallery],
-    out: Path,
-) -> None:
-    tables = tabulate(board, suite)
-    page = render(
-        __package__,
-        REPORT_FILE,
-        board=board,
-        suite=suite,
-        cases=cases,
-        galleries=galleries,
-        tables=tables,
-        metrics=computed(board, suite),
-        breakdown_name=breakdown_name,
-        rankings=ranking_names(board, suite),
-        front=board.pareto and _pareto_chart(board, board.pareto),
-        steps=_step_charts(board, suite),
-        image_key=image_key,
-        other_weights=OTHER_WEIGHTS,
-        preview=cache(preview),
-        resamples=RESAMPLES,
-        format_cell=shown,
-    )
-    write_tables(tables, out, table_files(out))
-    write_page_and_json(out, page, LEADERBOARD_FILE, board)
+class LeaderboardReport:
+    """Each private method yields one part of the page."""
+
+    def __init__(self, board: Leaderboard, suite: Suite, cases: Sequence[Case]) -> None:
+        self.board, self.suite, self.cases = board, suite, cases
+        self.tables, self.metrics = tabulate(board, suite), computed(board, suite)
+
+    def make(self, examples: Mapping[str, Examples], gallery: Gallery) -> Report:
+        page = [*self._notes(), *self._ranking(), *self._comparisons(), *self._steps()]
+        page += [*self._coverage(), *self._trade_offs()]
+        if self.metrics:
+            page += [*self._breakdowns(), *self._examples(examples)]
+        page += self._sources()
+        return Report(self.board, f"{self.suite.title}: leaderboard", page, self.tables, gallery)
+
+    def table(self, name: str) -> TableBlock:
+        return TableBlock(self.tables[name], name)
+
+    def _notes(self) -> Iterator[Block]:
+        board, common = self.board, self.board.common
+        yield Paragraph(
+            f"Cases: {board.cases} · Subjects: {board.subjects} · ",
+            f"Scored by: {', '.join(board.judges)}",
+            f" · Rubrics: {', '.join(board.rubrics)}" if board.rubrics else "",
+        )
+        is_narrow = common and common.cases < _MIN_SHARE_OF_COMMON_CASES * common.of_any_model
+        alerts = list(on_incomplete_models(board)) if is_narrow else []
+        yield from (Paragraph(alert, style="alert") for alert in alerts)
+        notes = [note for note in board.notes if note not in alerts]
+        yield from note_box(notes[:_NOTES_SHOWN])
+        if further := notes[_NOTES_SHOWN:]:
+            yield Details(f"Further notes ({len(further)})", note_box(further))
+
+    def _ranking(self) -> Iterator[Block]:
+        if rankings := ranking_names(self.board, self.suite):
+            for value, name in rankings.items():
+                yield from (Heading(value), self.table(name))
+            yield Heading("Pooled")
+        yield self.table("leaderboard")
+        legend: list[str | Span] = []
+        for metric in (self.suite.metrics[name] for name in self.metrics):
+            legend += [Span("strong", f"{metric.title}."), f" {metric.about}. "]
+        yield Paragraph(
+            *legend,
+            "Two models are tied if the 95% interval of their difference contains 0, or one has "
+            f"fewer than 3 {self.board.resampled}. The intervals of the differences are widened so "
+            "that all of them hold together.",
+        )
+        yield GALLERY_LINK
+        if (common := self.board.common) and common.cases:
+            yield Heading("On the cases that all models have")
+            yield Paragraph(
+                f"Cases: {common.cases} · Subjects: {common.subjects}. The ranks come from this "
+                "table. Each case has equal weight, however many of its images a model has."
+            )
+            yield self.table("common-cases")
+
+    def _comparisons(self) -> Iterator[Block]:
+        board, metrics = self.board, self.suite.metrics
+        if not (board.comparisons and board.ranked_by):
+            return
+        text = (
+            f"The difference is in {metrics[board.ranked_by].title}. Its interval resamples the "
+            f"same {board.resampled} for both models."
+        )
+        if metric := board.comparisons[0].win_metric:
+            text += (
+                " The win rate is how often the first model's image of a case has the higher "
+                f"{metrics[metric].title}. A tie counts as half."
+            )
+        yield from (Heading("Model against model"), Paragraph(text), self.table("comparisons"))
+
+    def _steps(self) -> Iterator[Block]:
+        if series := _step_charts(self.board, self.suite):
+            yield Heading("By training step")
+            yield Paragraph(
+                "A share of copies that rises with the step means that the model is memorising its "
+                "reference."
+            )
+        for name, scores, copies in series:
+            if name:
+                yield Heading(name, 3)
+            by_step = Picture(scores, "Score by step, with its 95% interval")
+            yield Section("grid", [by_step, Picture(copies, "Share of copies by step")])
+
+    def _coverage(self) -> Iterator[Block]:
+        if "subjects" in self.tables:
+            yield Heading("Each subject alone")
+            yield Paragraph(
+                "An image with several subjects is ranked by the lowest of their scores. Here, "
+                "each subject has its own mean."
+            )
+            yield self.table("subjects")
+        yield Heading("Coverage")
+        yield Paragraph(
+            "Missing, broken and unscored images are left out of the means. Copies of the "
+            "reference are counted here. Unmatched files belong to no case."
+        )
+        yield self.table("coverage")
+
+    def _trade_offs(self) -> Iterator[Block]:
+        if front := self.board.pareto:
+            chart = Picture(_pareto_chart(self.board, front), "No model beats a blue one on both")
+            names = [
+                Paragraph(f"{number}. {name}", ", on the Pareto front" if name in front else "")
+                for number, name in enumerate(self.board.comparable, start=1)
+            ]
+            yield Heading("Subject against prompt")
+            yield Section("grid", [chart, Section("stack", names)])
+        if "weights" in self.tables:
+            orders = self.tables["weights"].rows
+            yield Heading("Does the ranking survive other weights?")
+            yield Paragraph(
+                f"{'Not always' if orders[1:] else 'Yes'}: {orders[0][1]} of "
+                f"{len(self.board.weightings)} weightings of S_h keep the order. Each of its three "
+                f"weights was tried at {', '.join(map(str, OTHER_WEIGHTS))}."
+            )
+            yield self.table("weights")
+
+    def _breakdowns(self) -> Iterator[Block]:
+        for place, field in enumerate(self.board.breakdowns):
+            yield Heading(f"By {field}")
+            if place == 0:
+                yield Paragraph(
+                    "Darker is higher, within each map. A group of few subjects is mostly noise: "
+                    "point at a cell for its interval. Groups with no score are left out."
+                )
+            first, *others = (self._heat_map(field, metric) for metric in self.metrics)
+            yield first
+            if others:
+                yield Details("The other metrics", others)
+
+    def _heat_map(self, field: str, metric: str) -> TableBlock:
+        rows: list[list[Cell]] = []
+        cells: dict[tuple[int, int], tuple[float, str]] = {}
+        for value, group in self.board.breakdowns[field].items():
+            models = list(group.models.values())
+            if not any(model.intervals for model in models):
+                continue
+            for column, model in enumerate(models, start=3):
+                if (figure := model.value(metric)) is not None:
+                    tooltip = f"{model.n} images; 95% interval: {shown(model.intervals[metric])}"
+                    cells[len(rows), column] = figure, tooltip
+            rows.append([value, group.subjects, group.cases, *(m.value(metric) for m in models)])
+        figures = [figure for figure, _ in cells.values()] or [0]
+        low, spread = min(figures), max(figures) - min(figures) or 1
+        shades = {place: ((figure - low) / spread, tip) for place, (figure, tip) in cells.items()}
+        names = (shortened(name, 60) for name in self.board.models)
+        table = Table([self.suite.metrics[metric].title, "Subjects", "Cases", *names], rows)
+        return TableBlock(table, breakdown_name(field), style="heat", shades=shades)
+
+    def _examples(self, examples: Mapping[str, Examples]) -> Iterator[Block]:
+        yield Heading("Best and worst images")
+        for place, name in enumerate(self.board.models):
+            link = Span("a", "All its images, the worst first", f"gallery.html#model={quote(name)}")
+            blocks: list[Block] = [Paragraph(link)]
+            for title, outputs in examples[name].items():
+                if cards := [self._card(name, output) for output in outputs]:
+                    blocks += [Heading(title, 3), Section("grid", cards)]
+            yield Details(name, blocks, is_open=place == 0)
+
+    def _card(self, model: str, output: Output) -> Block:
+        case, lines = self.cases[output.case], []
+        for ask, judge, verdict in output.verdicts():
+            rubric = f", {of.name}" if isinstance(of := case.asks[ask].of, Rubric) else ""
+            score = f"{judge}{rubric}: {shown(verdict.score)}"
+            lines += verdict_lines(score, verdict.explanation or verdict.error, verdict.picture)
+        references, caption = case.references if output.path else (), joined(case.id, case.prompt)
+        return pair_card(image_key(model, output), references, output.path, caption, lines)
+
+    def _sources(self) -> Iterator[Block]:
+        judges = self.board.judges
+        resampled = "whole subjects" if self.board.resampled == "subjects" else "the images"
+        text = f"Intervals come from {RESAMPLES} resamples of {resampled}."
+        if not self.suite.released or set(judges.values()) - {RELEASED_SCORES}:
+            text += (
+                " The rubrics use this tool's wording, so these results are comparable with each "
+                "other, but only roughly with a paper's."
+            )
+        yield Heading("Sources")
+        yield Paragraph(*(f"{name}: {origin} · " for name, origin in judges.items()), text)
 
 
 def _step_charts(board: Leaderboard, suite: Suite) -> list[tuple[str, str, str]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sics.errors import InputError, refuse
-from sics.io.files import check_outputs, staged, write_text
+from sics.io.files import check_outputs, write_text
 from sics.io.outputs import NOT_OURS, Claim, has_signature, protect_results, read_json_rows
 from sics.io.spreadsheets import plain_name
 from sics.judge_folder import TrainedOn
@@ -20,13 +20,11 @@ from sics.runtime.logs import counted, log
 from sics.scoring.distributed import dismiss_other_ranks
 from sics.scoring.run import scores_path
 
-from ..gallery import GALLERY_FILE, with_gallery
 from ..judge_arguments import UNRECORDED_VALIDATION, JudgeArgument, as_specs
-from ..report_files import claim_report, earlier_results
 from . import summary
 from .aggregation import PerImageMetrics, per_image_metrics
 from .cases import BILINGUAL, Groups, choose_cases, count_subjects, group_cases, read_cases
-from .gallery import DISAGREEMENT, gallery_items
+from .gallery import make_gallery
 from .leaderboard import Leaderboard, measure
 from .leakage import find_training_overlaps, read_fingerprints, seen_outputs
 from .outputs import (
@@ -39,17 +37,17 @@ from .outputs import (
     unreadable_references,
 )
 from .report import (
-    Gallery,
-    choose_gallery,
+    FOLDER,
+    RELEASED_SCORES,
+    Examples,
+    LeaderboardReport,
+    choose_examples,
     image_score_files,
-    table_files,
     write_image_scores,
-    write_report,
 )
 from .scorers import MetricModels, Scorer, can_answer, choose_tasks, task_scorers
 from .suites import SUITES, custom
 from .suites.base import (
-    LEADERBOARD_FILE,
     PAIRS_FILE,
     REFERENCES_FOLDER,
     Case,
@@ -145,8 +143,7 @@ def run_benchmark(
 
 
 def claim_leaderboard(out: Path, overwrite: bool) -> AbstractContextManager[Claim]:
-    folders = out / REFERENCES_FOLDER, out / TILES_FOLDER
-    return claim_report(out / LEADERBOARD_FILE, table_files(out), folders, overwrite)
+    return FOLDER.claim(out, overwrite, [out / REFERENCES_FOLDER, out / TILES_FOLDER])
 
 
 def choose_suite(name: str, rubric: str | None, language: str) -> Suite:
@@ -234,8 +231,8 @@ class BenchmarkRun:
         self.notes.append(f"These are {self.suite.title}'s released scores. Nothing was judged.")
         outputs = (output for entry in self.entries for output in entry.outputs)
         judges = (judge for output in outputs for _, judge in output.answers)
-        self._judges = dict.fromkeys(judges, "released scores")
-        return self._report({e.name: self._gallery(e) for e in self.entries})
+        self._judges = dict.fromkeys(judges, RELEASED_SCORES)
+        return self._report({e.name: self._examples(e) for e in self.entries})
 
     def run(
         self,
@@ -272,11 +269,11 @@ class BenchmarkRun:
             del scorer  # before the next one loads
         for scorer in panel:
             scorer.ask(outputs)
-        galleries = {entry.name: self._gallery(entry) for entry in self.entries}
-        shown = [o for parts in galleries.values() for o in [*parts["Best"], *parts["Worst"]]]
+        examples = {entry.name: self._examples(entry) for entry in self.entries}
+        shown = [o for parts in examples.values() for o in [*parts["Best"], *parts["Worst"]]]
         for scorer in panel:
             scorer.ask(shown, explain=True)
-        return self._report(galleries)
+        return self._report(examples)
 
     def _check_data(self, tasks: Mapping[Rubric | Encoder, str]) -> None:
         """Raise an error if no case has the data that a task needs."""
@@ -332,10 +329,10 @@ class BenchmarkRun:
     def _image_metrics(self, entry: ModelOutputs) -> PerImageMetrics:
         return per_image_metrics(self.suite, self.cases, entry.outputs, self._tasks)
 
-    def _gallery(self, entry: ModelOutputs) -> Gallery:
-        return choose_gallery(self.suite, entry, self._image_metrics(entry))
+    def _examples(self, entry: ModelOutputs) -> Examples:
+        return choose_examples(self.suite, entry, self._image_metrics(entry))
 
-    def _report(self, galleries: Mapping[str, Gallery]) -> Leaderboard:
+    def _report(self, examples: Mapping[str, Examples]) -> Leaderboard:
         dismiss_other_ranks()
         per_image = {entry.name: self._image_metrics(entry) for entry in self.entries}
         overlap, seen = find_training_overlaps(self._trained, self.cases, self.entries)
@@ -359,7 +356,7 @@ class BenchmarkRun:
                 *summary.on_strata(entry, per_image[entry.name], self.suite, self.cases),
                 *summary.on_verdicts(entry),
             ]
-        earlier = [*table_files(self.out), *image_score_files(self.out), *earlier_results(self.out)]
+        earlier = image_score_files(self.out)
         if has_signature(self.out / LEFT_OUT_FILE, _LEFT_OUT_SIGNATURE):
             earlier.append(self.out / LEFT_OUT_FILE)
         if replaces_pairs := owns_pairs(self.out) or (self.output.overwrite and self._teachers):
@@ -369,12 +366,9 @@ class BenchmarkRun:
                 f"{PAIRS_FILE} was not replaced, because it was edited or no leaderboard wrote it. "
                 "To get this run's verdicts as pairs, move that file and run again."
             )
-        items, scales = gallery_items(self.suite, self.cases, self.entries, per_image)
-        with (
-            with_gallery(self.out, self.suite.title, items, scales, DISAGREEMENT) as gallery,
-            staged(self.out, last=LEADERBOARD_FILE, remove=earlier) as scratch,
-        ):
-            write_text(scratch / GALLERY_FILE, gallery)
+        gallery = make_gallery(self.suite, self.cases, self.entries, per_image)
+        report = LeaderboardReport(board, self.suite, self.cases).make(examples, gallery)
+        with FOLDER.writing(self.out, {"": report}, remove=earlier) as scratch:
             for entry in self.entries:
                 write_image_scores(entry, per_image[entry.name], self.cases, scratch)
             if replaces_pairs and self._teachers:
@@ -386,7 +380,6 @@ class BenchmarkRun:
             if self.left_out:
                 table = Table(["file", "kind", "reason"], self.left_out)
                 write_text(scratch / LEFT_OUT_FILE, table.csv())
-            write_report(board, self.suite, self.cases, galleries, scratch)
         return board
 
 

@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from urllib.parse import quote
 
 from sics.judges.base import Judge
-from sics.reports.tables import Cell, Table
+from sics.reports.tables import Cell, Table, file_name
 from sics.rubric import Rubric
 from sics.runtime.logs import counted
 from sics.statistics import FEW_SUBJECTS
@@ -31,13 +30,13 @@ def computed(board: Leaderboard, suite: Suite) -> list[str]:
 
 
 def breakdown_name(field: str) -> str:
-    return PREFIX + quote(field.replace(CROSS, "-"), safe="")[:200]
+    return PREFIX + file_name(field.replace(CROSS, "-"))
 
 
 def ranking_names(board: Leaderboard, suite: Suite) -> dict[str, str]:
     """If the suite ranks several groups apart: the name of each group's table."""
     groups = board.breakdowns.get(suite.ranked_within or "", {})
-    names = {value: RANKING_PREFIX + quote(value, safe="")[:200] for value in groups}
+    names = {value: RANKING_PREFIX + file_name(value) for value in groups}
     return names if len(names) > 1 else {}
 
 
@@ -263,6 +262,7 @@ def on_ranks(board: Leaderboard, subjects: int) -> Iterator[str]:
         )
     elif board.common:
         yield "No case has a score for every model, so the models have no overall rank."
+    yield from on_incomplete_models(board)
     if board.resampled == "images":
         yield (
             "There is one subject, so the intervals resample its images. "
@@ -270,3 +270,16 @@ def on_ranks(board: Leaderboard, subjects: int) -> Iterator[str]:
         )
     elif 0 < subjects < FEW_SUBJECTS:
         yield f"With scores for only {counted(subjects, 'subject')}, the ranks are rough."
+
+
+def on_incomplete_models(board: Leaderboard) -> Iterator[str]:
+    """Name the models whose gaps take cases out of every model's rank."""
+    if not (common := board.common) or common.cases == common.of_any_model:
+        return
+    counts = sorted(common.of_each_model.items(), key=lambda item: item[1])
+    short = [f"{name} has {count}" for name, count in counts if 0 < count < common.of_any_model]
+    yield (
+        f"The ranks of all models rest on only {common.cases} of {common.of_any_model} cases, "
+        f"because {', '.join(short):.300}. To rank on more cases, complete or remove the "
+        "model that has the fewest."
+    )

@@ -1,1 +1,1 @@
-"""HTML pages and tables, for data checks, alignment reports and benchmarks."""
+"""What every report is made of: tables, charts, a page, a gallery, and the folder of them all."""

@@ -1,27 +1,136 @@
-"""Renders self-contained HTML pages that work offline."""
+"""A page is a list of blocks. One template renders it as HTML that works offline."""
 
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from typing import Literal
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sics.errors import ImageError
 from sics.images.loading import picture_url
 from sics.references import Reference, load_reference
+from sics.reports.tables import Table
 
 REPORT_FILE = "report.html"
 _PREVIEW_PIXELS = 200 * 200
 
 
-def render(package: str, template: str, /, **values: object) -> str:
-    """Render a package's template, which may extend `page.html`. Every value is escaped."""
-    loader = ChoiceLoader([PackageLoader(package), PackageLoader(__package__)])
+@dataclass(frozen=True)
+class Span:
+    """Words of a paragraph that stand out. A link has a `url`."""
+
+    tag: Literal["strong", "code", "a"]
+    text: str
+    url: str = ""
+
+
+class Paragraph:
+    def __init__(
+        self, *parts: str | Span, style: Literal["quiet", "plain", "verdict", "alert"] = "quiet"
+    ) -> None:
+        self.parts, self.style = parts, style
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: Literal[2, 3] = 2
+
+
+@dataclass(frozen=True)
+class TableBlock:
+    table: Table
+    file: str = ""
+    """Its name in `tables/`, which has the rows that the page leaves out."""
+    max_rows: int = 100
+    style: Literal["results", "heat", "confusion"] = "results"
+    shades: Mapping[tuple[int, int], tuple[float, str]] = field(default_factory=dict)
+    """By row and column: a cell's darkness from 0 to 1, and its tooltip."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    source: str | Path | Reference
+    """A `data:` URL, or an image of which the page embeds a small copy."""
+    caption: str
+    gallery_key: str = ""
+    """The gallery item that a click opens."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """Blocks that are laid out together. `report.css` has each layout."""
+
+    layout: Literal["grid", "photos", "notes", "stack", "card", "suspect", "problem", "aside"]
+    blocks: Sequence["Block"]
+
+
+@dataclass(frozen=True)
+class Details:
+    summary: str
+    blocks: Sequence["Block"]
+    is_open: bool = False
+
+
+Block = Paragraph | Heading | TableBlock | Picture | Section | Details
+
+GALLERY_LINK = Paragraph(
+    Span("a", "Gallery: sort, filter and enlarge every image", "gallery.html"), style="verdict"
+)
+
+
+def render_page(title: str, blocks: Iterable[Block]) -> str:
+    return render("page.html", title=title, blocks=blocks, preview=cache(_preview))
+
+
+def render(template: str, /, **values: object) -> str:
+    """Every value is escaped."""
+    loader = PackageLoader(__package__)
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     return templates.get_template(template).render(values)
 
 
-def preview(path: Path | Reference) -> str | None:
-    """A small copy as a `data:` URL, if the image can be read."""
+def _preview(source: str | Path | Reference) -> str | None:
+    if isinstance(source, str):
+        return source
     try:
-        return picture_url(load_reference(path, _PREVIEW_PIXELS))
+        return picture_url(load_reference(source, _PREVIEW_PIXELS))
     except (ImageError, OSError):
         return None
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def joined(*parts: str | None) -> str:
+    return shortened(" · ".join(filter(None, parts)), 400)
+
+
+def note_box(notes: Sequence[str]) -> list[Block]:
+    lines = [Paragraph(shortened(note, 1000), style="plain") for note in notes]
+    return [Section("notes", lines)] if lines else []
+
+
+def pair_card(
+    key: str,
+    references: Sequence[Path | Reference],
+    generated: Path | None,
+    caption: str,
+    verdicts: Iterable[Block],
+) -> Section:
+    """An image beside its first reference. A click opens the gallery's item `key`."""
+    photos = [Picture(reference, "Reference", key) for reference in references[:1]]
+    photos += [Picture(generated, "Generated", key)] if generated else []
+    return Section("card", [Section("photos", photos), Paragraph(caption), *verdicts])
+
+
+def verdict_lines(score: str, explanation: str | None, picture: str | None = None) -> list[Block]:
+    """A rater's or a judge's part of a card. A scores file may give any text as its picture."""
+    text = f" {shortened(explanation or '', 1000)}"
+    blocks: list[Block] = [Paragraph(Span("strong", shortened(score, 400)), text, style="plain")]
+    if picture and picture.startswith("data:"):
+        blocks.append(Picture(picture, "Where the two subjects differ"))
+    return blocks

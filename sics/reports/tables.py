@@ -3,13 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-
-from sics.io.files import write_text
-
-TABLES_FOLDER = "tables"
+from urllib.parse import quote
 
 Cell = str | int | float | tuple[float, float] | None
 """A tuple is an interval, in a column whose name ends in `interval`."""
@@ -108,10 +104,6 @@ class Table:
 FORMS = {".md": Table.markdown, ".csv": Table.csv, ".tex": Table.latex}
 
 
-def write_tables(tables: Mapping[str, Table], out: Path, earlier: Iterable[Path]) -> None:
-    """Delete the `earlier` report's files, then write each table in every format."""
-    for path in earlier:
-        path.unlink()
-    for name, table in tables.items():
-        for suffix, render in FORMS.items():
-            write_text(out / TABLES_FOLDER / f"{name}{suffix}", render(table))
+def file_name(text: str) -> str:
+    """A user's text as part of a table's or a folder's name."""
+    return quote(text, safe="")[:200]

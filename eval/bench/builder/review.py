@@ -1,7 +1,7 @@
 """A page for reviewing a suite, with a check that harder tiers have more complex images."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,17 @@ from sics.errors import ImageError, InputError
 from sics.images.loading import load_image
 from sics.io.files import write_text
 from sics.io.outputs import claim
-from sics.reports.html import preview, render
+from sics.reports.html import (
+    Block,
+    Heading,
+    Paragraph,
+    Picture,
+    Section,
+    Span,
+    TableBlock,
+    joined,
+    render_page,
+)
 from sics.reports.tables import Cell, Table
 from sics.statistics import correlate
 
@@ -68,6 +78,29 @@ def write_review(cases: Sequence[Case], folder: Path, overwrite: bool) -> tuple[
         folder / REVIEW_FILE, overwrite=overwrite, signature=REVIEW_SIGNATURE, flag="folder"
     ) as output:
         table = tier_table(list(subjects.values()))
-        page = render(__package__, REVIEW_FILE, subjects=subjects, table=table, preview=preview)
-        write_text(output.path, page)
+        write_text(output.path, render_page("A suite to review", _page(subjects, table)))
     return table, folder / REVIEW_FILE
+
+
+def _page(subjects: Mapping[str, Sequence[Case]], table: Table) -> Iterator[Block]:
+    yield Paragraph(
+        "Check each subject's tier and prompts. Correct or delete their rows in the cases file, "
+        "then run ",
+        Span("code", "sics bench review"),
+        " again.",
+    )
+    yield Heading("Do the tiers match the images?")
+    yield Paragraph(
+        "Each measure of a reference's complexity should rise with its tier. The measures include "
+        "the background, so expect a weak correlation."
+    )
+    yield TableBlock(table)
+    for subject, cases in subjects.items():
+        groups = (value for field, value in cases[0].groups.items() if field != "scenario")
+        photo = Picture(cases[0].references[0], joined(*groups))
+        prompts = [
+            Paragraph(" · ".join(filter(None, [c.prompt, c.groups.get("scenario")])), style="plain")
+            for c in cases
+        ]
+        yield Heading(subject, 3)
+        yield Section("aside", [photo, Section("stack", prompts)])

@@ -61,6 +61,19 @@ def test_a_model_gains_no_rank_by_leaving_out_its_hard_cases(run, mock, tmp_path
     assert [m["rank"] for m in run("picky", "apart", status=3)["models"].values()] == [None, None]
 
 
+def test_a_model_that_takes_most_cases_out_of_the_ranks_is_named(run, mock, tmp_path):
+    read_marks(mock)
+    outputs(tmp_path / "whole", [[3, 4]] * 4)
+    outputs(tmp_path / "nearly", [[2, 2]] * 3 + [[2, None]])
+    outputs(tmp_path / "begun", [[5, 5]])
+    board = run("whole", "nearly", "begun", status=3)
+    warning = (
+        "The ranks of all models rest on only 2 of 8 cases, because begun has 2, nearly has 7."
+    )
+    assert any(note.startswith(warning) for note in board["notes"])
+    assert f'role="alert">{warning}' in (tmp_path / "out/report.html").read_text()
+
+
 def test_a_model_gains_no_rank_from_images_that_the_judge_has_seen(
     run, mock, tmp_path, monkeypatch
 ):

@@ -1,6 +1,5 @@
 """`gallery.html`: every image of a report, with its pictures in a folder beside the page."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -17,10 +16,9 @@ from sics.runtime.threads import prefetch_map
 GALLERY_FILE = "gallery.html"
 PICTURES_FOLDER = "gallery-pictures"
 _PICTURE_PIXELS = 768 * 768
-_PICTURE_NAME = re.compile(r"[0-9a-f]{20}\.jpg")
 _MAX_TEXT = 2000
 
-Picture = Path | Reference
+ImageSource = Path | Reference
 
 
 @dataclass(slots=True)
@@ -32,7 +30,7 @@ class GalleryItem:
     subject: str
     model: str
     image: Path | None
-    references: Sequence[Picture]
+    references: Sequence[ImageSource]
     prompt: str | None
     scores: dict[str, float]
     disagreements: dict[str, float] = field(default_factory=dict)
@@ -41,14 +39,20 @@ class GalleryItem:
     is_copy: bool = False
 
 
-@contextmanager
-def with_gallery(
-    out: Path, title: str, items: list[GalleryItem], scales: Mapping[str, str], disagreement: str
-) -> Iterator[str]:
-    """Store the pictures, and yield the page. Once it is saved, remove the pictures it lacks.
+@dataclass(frozen=True)
+class Gallery:
+    title: str
+    items: Sequence[GalleryItem]
+    scales: Mapping[str, str]
+    """The scale of each score, in words. The first score sorts the items."""
+    disagreement: str
+    """What the items' disagreements measure."""
 
-    `scales` describes each score's scale, and `disagreement` says who disagrees with whom.
-    """
+
+@contextmanager
+def stored_gallery(out: Path, gallery: Gallery) -> Iterator[str]:
+    """Store the pictures, and yield the page. Once it is saved, remove the pictures it lacks."""
+    items = gallery.items
     folder = out / PICTURES_FOLDER
     sources = list({s: None for item in items for s in [*item.references, item.image] if s})
     stored = prefetch_map(partial(_store, folder), sources, 8)
@@ -71,15 +75,20 @@ def with_gallery(
         for item in items
     ]
     pictures = [(names[source], str(as_reference(source).image)) for source in sources]
-    data = {"items": rows, "pictures": pictures, "scales": list(scales.items())}
-    yield render(__package__, GALLERY_FILE, title=title, data=data, disagreement=disagreement)
+    data = {"items": rows, "pictures": pictures, "scales": list(gallery.scales.items())}
+    title = f"{gallery.title}: gallery"
+    yield render(GALLERY_FILE, title=title, data=data, disagreement=gallery.disagreement)
     used = set(names.values())
-    for path in folder.glob("*.jpg"):
-        if _PICTURE_NAME.fullmatch(path.name) and path.name not in used:
+    for path in picture_files(out):
+        if path.name not in used:
             path.unlink()
 
 
-def _store(folder: Path, source: Picture) -> str | None:
+def picture_files(out: Path) -> list[Path]:
+    return list((out / PICTURES_FOLDER).glob(f"{'[0-9a-f]' * 20}.jpg"))
+
+
+def _store(folder: Path, source: ImageSource) -> str | None:
     """The name of the image's picture, if it can be read. An unchanged file is not read again."""
     with suppress(PairError):
         try:
