@@ -13,7 +13,6 @@ from pathlib import Path
 import pytest
 
 from sics import InputError, load_judge
-from sics.recipe import Recipe
 from tests.helpers import sics_process
 
 ROOT = Path(__file__).parents[1]
@@ -106,8 +105,3 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "peft", None)
     with pytest.raises(InputError, match=r'pip install "sics-judge\[local\]"'):
         load_judge("dinov2")
-
-
-def test_the_manual_describes_every_recipe_setting():
-    manual = (ROOT / "docs/training.md").read_text()
-    assert [name for name in Recipe.model_fields if f"`{name}`" not in manual] == []

@@ -128,10 +128,10 @@ def test_the_manuals_examples_run_on_lite(siglip, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     REFERENCE.save("ref.png")
     names = {"images": (images := tensors(REFERENCE, OTHER))}
-    exec(manual_code("reward.md", "reward.best"), names)
+    exec(manual_code("python-api.md", "reward.best"), names)
     first = names["rewards"].tolist()
     assert first[0] <= 0 <= first[1] and torch.equal(names["image"], images[1])
-    exec(manual_code("reward.md", "reward.of"), names)
+    exec(manual_code("python-api.md", "reward.of"), names)
     assert (names["rewards"], names["copies"]) == (pytest.approx(first, abs=1e-5), 1)
     assert '"is_copy": true' in helpers.sics("score", "ref.png", "ref.png").stdout
 

@@ -27,25 +27,39 @@ HEAD_FILE = "head.safetensors"
 
 
 class LiteConfig(
-    BaseModel, title="student", frozen=True, extra="forbid", coerce_numbers_to_str=True
+    BaseModel,
+    title="student",
+    frozen=True,
+    extra="forbid",
+    coerce_numbers_to_str=True,
+    use_attribute_docstrings=True,
 ):
-    """The settings of `sics train lite`. docs/lite.md describes them."""
+    """The settings of `sics train lite`. Their docstrings are the table in docs/reference.md."""
 
     encoder: Name
+    """The SigLIP model that encodes the patches, as a Hub id or a folder."""
     encoder_revision: Text = None
+    """Its revision. For another encoder, the default is the latest."""
     finder: Name
+    """The localiser: the DINOv2 model that locates the subject."""
     finder_revision: Text = None
+    """Its revision."""
     directions: int = Field(ge=0)
+    """The number of principal components to whiten."""
     folds: int = Field(ge=2)
+    """The number of folds of the cross-validation."""
     seed: int = Field(default=0, ge=0)
+    """The seed of the cross-validation."""
     edited_photos: int | None = Field(default=None, ge=0)
-    """The default is 400 for the `sics` rubric, and otherwise 0."""
+    """The most images to edit. The default is 400 for the `sics` rubric, and otherwise 0."""
     version: int | None = Field(default=None, ge=1, le=NEWEST_VERSION)
-    """Only the newest version can be trained."""
+    """The version of the design. Only the newest can be trained."""
     data: Folder | None = None
+    """A folder written by `sics data build`."""
     output_dir: Folder | None = None
+    """The folder to write the judge to."""
     init_from: Text = None
-    """A lite judge to adapt, such as `lite`."""
+    """A lite judge to adapt, such as `lite`. Its encoders and whitening are kept."""
 
     @field_validator("version")
     @classmethod
@@ -71,7 +85,7 @@ def load_lite_config(changes: Mapping[str, Any] = {}) -> LiteConfig:
             latest revision is used unless you also set `encoder_revision` or `finder_revision`.
 
     Returns:
-        The config, for `sics.train_lite`. docs/lite.md describes each setting.
+        The config, for `sics.train_lite`. docs/reference.md describes each setting.
 
     Example:
         >>> config = sics.load_lite_config({"data": "data", "output_dir": "my-lite"})

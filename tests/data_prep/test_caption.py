@@ -208,8 +208,8 @@ def test_the_manual_takes_photos_to_a_leaderboard(mock, asked, embedder, tmp_pat
     (tmp_path / "photos").mkdir()
     for seed in range(24):
         picture(seed).save(tmp_path / "photos" / f"{seed}.png")
-    manual = (Path(__file__).parents[2] / "docs/curation.md").read_text()
-    script = manual.split("```sh\n")[1].split("```")[0].replace("\\\n", "")
+    manual = (Path(__file__).parents[2] / "docs/labelling.md").read_text()
+    script = manual.split("```sh\n")[-1].split("```")[0].replace("\\\n", "")
     script = script.replace("URL", mock.url).replace("MODEL", "theirs")
     script = script.replace("--diverse 50", f"--diverse 2 --embedder {embedder}")
     *curate, bench = [shlex.split(line)[1:] for line in script.splitlines() if line[0] != "#"]
@@ -221,7 +221,7 @@ def test_the_manual_takes_photos_to_a_leaderboard(mock, asked, embedder, tmp_pat
             (folder / f"{index}.png").write_bytes((file.parent / row["source_image"]).read_bytes())
     for language in ("en", "zh"):
         asked.clear()
-        assert sics(*bench, f"--language={language}", cwd=tmp_path).returncode == 0
+        assert sics(*bench, f"--language={language}", "--overwrite", cwd=tmp_path).returncode == 0
         board = json.loads((tmp_path / "board/leaderboard.json").read_text())["models"]["mine"]
         assert board["n"] == board["expected"] == 14 and 10 <= board["overall"] <= 100
         assert sum("图中" in text for _, text, _ in asked) == (14 if language == "zh" else 0)

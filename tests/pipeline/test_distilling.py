@@ -12,7 +12,7 @@ from PIL import Image
 from tests.eval.bench.runs import dreambench_plus_data, mark, read_marks
 from tests.helpers import TINY, served, sics, textured
 
-PAGE = Path(__file__).parents[2] / "docs/distilling.md"
+PAGE = Path(__file__).parents[2] / "docs/benchmarks.md"
 SUBJECTS = {f"object/{n:02}": f"mug{n}" for n in range(9)}
 SUBJECTS |= {f"style/{n:02}": f"art{n}" for n in range(6)}
 
@@ -26,7 +26,7 @@ def test_the_loop_of_the_manual_distils_dreambench_plus(mock, qwen, warm_sics, t
                 image = mark(tmp_path / file, (number + model) % 5, (number + 2 * prompt) % 5)
                 vary(image, 6 * number + 2 * model + prompt)
     requests, url = read_marks(mock, second_for="Prompt:"), ""
-    blocks = "".join(re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL))
+    (blocks,) = re.findall(r"```sh\n([^`]*TEACHER[^`]*)```", PAGE.read_text())
     script = Template(blocks.replace("\\\n", "")).substitute(TEACHER=mock.url, MODEL="theirs")
     tiny = TINY | {"model": qwen, "max_steps": 12, "activation_checkpointing": False}
     with ExitStack() as servers:

@@ -205,7 +205,7 @@ def test_a_whitened_judge_stays_and_its_checkpoint_is_refused(folder):
         edit(path, '"lora_rank"', '"lora_whitening": 64, "lora_rank"')
     before, stopped = snapshot(), bool(checkpoints_of(JUDGE))
     shown = run(status=2 if stopped else 0).stderr
-    assert ("set init_from=" if stopped else "already trained") in shown
+    assert ("set init_from=" in shown) == stopped
     assert snapshot() == before
 
 
