@@ -282,7 +282,7 @@ def _work_in(row: JsonRow, folder: Path) -> Iterator[tuple[str, ...]]:
         given = [] if label.get("source") == "model" else ["score", "result", "explanation"]
         values = (label.get(field) for field in ["rater", "rubric", *given])
         yield name, image, *(f"{v:g}" if isinstance(v, float) else str(v) for v in values)
-    if row.get("track") and row.get("prompt"):
+    if row.get("track") and row.get("prompt") and "track_score" in row:
         translations = row.get("translations")
         for language in ["", *(translations if isinstance(translations, dict) else ())]:
             yield "caption", image, str(row["track"]), language

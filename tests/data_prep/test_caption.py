@@ -221,7 +221,7 @@ def test_the_manual_takes_photos_to_a_leaderboard(mock, asked, embedder, tmp_pat
             (folder / f"{index}.png").write_bytes((file.parent / row["source_image"]).read_bytes())
     for language in ("en", "zh"):
         asked.clear()
-        assert sics(*bench, f"--language={language}", "--overwrite", cwd=tmp_path).returncode == 0
+        assert sics(*bench, f"--language={language}", cwd=tmp_path).returncode == 0
         board = json.loads((tmp_path / "board/leaderboard.json").read_text())["models"]["mine"]
         assert board["n"] == board["expected"] == 14 and 10 <= board["overall"] <= 100
         assert sum("图中" in text for _, text, _ in asked) == (14 if language == "zh" else 0)
