@@ -289,10 +289,10 @@ def _subjects_with_two_names(pairs: Sequence[Pair], index: _ImagesInPairs) -> It
 
 
 def _duplicates(pairs: Sequence[Pair], index: _ImagesInPairs) -> Iterator[Finding]:
-    def images_and_marks(pair: Pair) -> Hashable:
+    def images_of(pair: Pair) -> Hashable:
         return str(pair.reference_items(index.group_of)), index.near[pair.images[-1]]
 
-    for group in _groups(pairs, images_and_marks):
+    for group in _groups(pairs, images_of):
         scores = sorted({rating.score for pair in group for rating in ground_truth(pair.ratings)})
         text = f"{len(group)} pairs show the same images"
         text += f", scored {scores[0]:g} to {scores[-1]:g}" if len(scores) > 1 else ""

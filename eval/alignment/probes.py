@@ -74,7 +74,7 @@ def make_probes(pairs: Sequence[Pair], folder: Path, seed: int) -> dict[str, lis
             "recoloured": augmentations.recolour(photo, random)[0],
         }
         # With its own generator, a skipped copy does not change the next subject's probes.
-        variants |= _spoilt_copies(photo, Random(seed + index))
+        variants |= _degraded_copies(photo, Random(seed + index))
         for name, variant in variants.items():
             variant.save(path := folder / f"{index} {name}.png", compress_level=1)
             reference = folder / f"{index} itself.png"
@@ -82,7 +82,7 @@ def make_probes(pairs: Sequence[Pair], folder: Path, seed: int) -> dict[str, lis
     return probes
 
 
-def _spoilt_copies(photo: augmentations.Cutout, random: Random) -> dict[str, Image.Image]:
+def _degraded_copies(photo: augmentations.Cutout, random: Random) -> dict[str, Image.Image]:
     """A white, grey or black subject gets no copy that would change only its surroundings."""
     names = [name for name in _DEGRADATIONS if name not in NEEDS_COLOUR or is_colourful(photo)]
     return {f"{name} copy": DEGRADATIONS[name](photo.image, random) for name in names}

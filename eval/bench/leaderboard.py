@@ -145,7 +145,7 @@ def measure(
     sheets: Mapping[str, PerImageMetrics],
     seen: Mapping[str, NDArray[np.bool_]],
 ) -> Leaderboard:
-    """`seen` marks the images that a judge was trained on. They give no model an advantage."""
+    """`seen` is true for the images that a judge was trained on. They help no model."""
 
     def group(indices: Sequence[int], by_model: Mapping[str, PerImageMetrics]) -> CaseGroup:
         models = {name: _standing(suite, by_model[name].of_cases(indices)) for name in by_model}

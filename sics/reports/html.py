@@ -15,6 +15,9 @@ from sics.reports.tables import Table
 
 REPORT_FILE = "report.html"
 _PREVIEW_PIXELS = 200 * 200
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined
+)
 
 
 @dataclass(frozen=True)
@@ -87,9 +90,7 @@ def render_page(title: str, blocks: Iterable[Block]) -> str:
 
 def render(template: str, /, **values: object) -> str:
     """Every value is escaped."""
-    loader = PackageLoader(__package__)
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    return templates.get_template(template).render(values)
+    return _TEMPLATES.get_template(template).render(values)
 
 
 def _preview(source: str | Path | Reference) -> str | None:

@@ -206,8 +206,8 @@ def test_overwrite_replaces_other_pairs_but_still_resumes_the_same_ones(tmp_path
 def test_a_second_round_asks_only_the_people_who_have_not_rated(tmp_path):
     pairs = read_pairs(write_rows(tmp_path / "pairs.jsonl", pair_rows(tmp_path)))
     store = AnswerStore(pairs, tmp_path / "rated.jsonl")
-    desk = QuestionQueue(plan_questions(pairs, False, 0, 0), store, load_rubric())
-    assert [desk.resume(RaterRequest(rater=name))["left"] for name in "Ab"] == [0, 15]
+    queue = QuestionQueue(plan_questions(pairs, False, 0, 0), store, load_rubric())
+    assert [queue.resume(RaterRequest(rater=name))["left"] for name in "Ab"] == [0, 15]
 
 
 def test_each_dimension_of_a_prompt_without_a_reference_is_rated_by_keys_or_clicks(tmp_path):

@@ -30,13 +30,13 @@ def test_a_weight_counts_as_copies_do_in_scipy(rows, draws):
 
 @given(ROWS)
 def test_pairwise_accuracy_is_that_of_a_loop_over_every_two(rows):
-    marks = [
+    hits = [
         (1 + np.sign((a[0] - b[0]) * (a[1] - b[1]))) / 2
         for a, b in combinations(rows, 2)
         if a[2] == b[2] and a[1] != b[1]
     ]
-    expected = pytest.approx(np.mean(marks)) if marks else None
-    assert pairwise_accuracy(*np.array(rows).T) == (expected, len(marks))
+    expected = pytest.approx(np.mean(hits)) if hits else None
+    assert pairwise_accuracy(*np.array(rows).T) == (expected, len(hits))
 
 
 def test_copies_of_a_subjects_pairs_do_not_narrow_the_interval_and_a_seed_fixes_it():

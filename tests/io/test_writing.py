@@ -12,7 +12,7 @@ import pytest
 from sics import InputError, Judge, SicsError, align
 from sics.io.files import check_outputs, reporting_full_disk, staged, write_text
 from sics.io.hub import fetch_model
-from tests.eval.bench.runs import bench, custom_suite, outputs, read_marks, save
+from tests.eval.bench.runs import bench, custom_suite, outputs, save, score_by_colour
 from tests.helpers import SICS, TINY, pair_rows, picture, read_lines, sics, write_rows
 
 FULL = Path("/dev/full")
@@ -65,7 +65,7 @@ def project(tmp_path, monkeypatch):
     ],
 )
 def test_a_read_only_folder_is_refused_before_the_work(command, project, mock, monkeypatch):
-    requests = read_marks(mock)
+    requests = score_by_colour(mock)
     # Permissions do not stop root, so the refusal is simulated.
     monkeypatch.setattr(os, "mkdir", raising(errno.EROFS))
     result = sics(*command.replace("URL", mock.url).split())
@@ -84,7 +84,7 @@ def test_a_read_only_folder_is_refused_before_the_work(command, project, mock, m
     ],
 )
 def test_the_outputs_that_come_last_are_checked_first(command, blocked, project, mock, siglip):
-    requests = read_marks(mock)
+    requests = score_by_colour(mock)
     write_text(Path(blocked), "mine")
     result = sics(*command.replace("URL", mock.url).split())
     assert (result.returncode, requests) == (2, []) and "but the output" in result.stderr
@@ -186,7 +186,7 @@ def test_scores_that_no_cache_has_outlive_a_failed_report(project):
 
 
 def test_a_leaderboard_removes_the_scores_of_earlier_models_and_no_others(project, mock):
-    read_marks(mock)
+    score_by_colour(mock)
     write_text(project / "out/scores/model.jsonl", "mine")
     for name in ("org/model", "next"):
         bench("custom", "suite", project / "out", f"--outputs={name}=m", f"--judge={mock.url}")

@@ -9,7 +9,7 @@ from string import Template
 
 from PIL import Image
 
-from tests.eval.bench.runs import dreambench_plus_data, mark, read_marks
+from tests.eval.bench.runs import coloured, dreambench_plus_data, score_by_colour
 from tests.helpers import TINY, served, sics, textured
 
 PAGE = Path(__file__).parents[2] / "docs/benchmarks.md"
@@ -23,9 +23,9 @@ def test_the_loop_of_the_manual_distils_dreambench_plus(mock, qwen, warm_sics, t
         for number, (stem, subject) in enumerate(SUBJECTS.items()):
             for prompt in range(2):
                 file = f"outputs/{name}/tgt_image/{stem.replace('/', '_')}_{subject}/{prompt}_0.jpg"
-                image = mark(tmp_path / file, (number + model) % 5, (number + 2 * prompt) % 5)
+                image = coloured(tmp_path / file, (number + model) % 5, (number + 2 * prompt) % 5)
                 vary(image, 6 * number + 2 * model + prompt)
-    requests, url = read_marks(mock, second_for="Prompt:"), ""
+    requests, url = score_by_colour(mock, second_for="Prompt:"), ""
     (blocks,) = re.findall(r"```sh\n([^`]*TEACHER[^`]*)```", PAGE.read_text())
     script = Template(blocks.replace("\\\n", "")).substitute(TEACHER=mock.url, MODEL="theirs")
     tiny = TINY | {"model": qwen, "max_steps": 12, "activation_checkpointing": False}

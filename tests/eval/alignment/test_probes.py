@@ -25,7 +25,7 @@ class Looking(sics.Judge):
         return [Verdict(score=1 - min(gap / 100, 1)) for gap in gaps]
 
 
-SPOILT = ["recoloured copy", "grey copy", "blurred copy"]
+DEGRADED = ["recoloured copy", "grey copy", "blurred copy"]
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def probes(request, tmp_path, monkeypatch):
 def test_a_judge_of_the_subject_passes_and_one_of_the_scene_fails(place, failed, probes):
     outcomes = run_probes(Looking(place), probes, [], cache=False)
     # The colour at one place shows no blur.
-    assert [kind for kind, probe in outcomes.items() if not probe.passed] == [*failed, SPOILT[2]]
+    assert [kind for kind, probe in outcomes.items() if not probe.passed] == [*failed, DEGRADED[2]]
     assert set(outcomes["itself"].scores) == {"a", "b", "c"}
 
 
@@ -77,7 +77,7 @@ def test_a_judge_of_sharpness_passes_the_blurred_copy(probes):
 )
 def test_a_subject_without_colour_gets_no_grey_or_recoloured_copy(probes, colourful):
     outcomes = run_probes(Looking((4, 4)), probes, [], cache=False)
-    assert [set(outcomes[kind].scores) for kind in SPOILT] == [colourful, colourful, set("abc")]
+    assert [set(outcomes[kind].scores) for kind in DEGRADED] == [colourful, colourful, set("abc")]
     assert outcomes["grey copy"].note == (None if colourful else "no subject is colourful")
 
 

@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 from playwright.sync_api import expect
 
 from sics.eval.alignment.run import align
@@ -10,8 +9,7 @@ from tests.helpers import pair_rows, rating, read_lines, write_rows
 from tests.pages import MARKUP, offline_page
 
 
-@pytest.mark.parametrize("width", [1280, 360])
-def test_the_page_draws_offline_and_shows_markup_as_text(width, tmp_path):
+def test_the_page_draws_offline_and_shows_markup_as_text(tmp_path):
     rows, scores = pair_rows(tmp_path), []
     for i, row in enumerate(rows):
         row["generator"] = MARKUP * (i % 2)
@@ -22,9 +20,10 @@ def test_the_page_draws_offline_and_shows_markup_as_text(width, tmp_path):
     file = write_rows(tmp_path / "scores.jsonl", [*scores, {"id": MARKUP, "score": 1}])
     align(write_rows(tmp_path / "pairs.jsonl", rows), tmp_path, scores={MARKUP: file, "b": file})
 
-    with offline_page(tmp_path / "report.html", width) as page:
-        expect(page.locator("article p").nth(1)).to_contain_text(f" {MARKUP}")
-        assert page.locator("img").count() == 2 * (3 + 2 * SHOWN)
+    for width in 1280, 360:
+        with offline_page(tmp_path / "report.html", width) as page:
+            expect(page.locator("article p").nth(1)).to_contain_text(f" {MARKUP}")
+            assert page.locator("img").count() == 2 * (3 + 2 * SHOWN)
 
 
 def test_the_worst_are_those_out_of_order_on_any_scale():

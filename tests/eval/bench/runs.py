@@ -1,4 +1,4 @@
-"""Outputs that carry their own marks, a judge that reads them, and the command between the two."""
+"""Outputs whose colour is their score, a judge that reads it, and the command between the two."""
 
 import base64
 import io
@@ -21,7 +21,7 @@ def save(path, image):
     return path
 
 
-def mark(path, first, second=0):
+def coloured(path, first, second=0):
     """An output whose colour tells the judge two scores."""
     return save(path, Image.new("RGB", (48, 48), (_STEP * first, _STEP * second, 0)))
 
@@ -34,18 +34,18 @@ def text_of(body):
     return "".join(parts(body, "text"))
 
 
-def marks_in(body):
+def scores_in(body):
     content = base64.b64decode(parts(body, "image_url")[-1]["url"].partition(",")[2])
     return [round(value / _STEP) for value in Image.open(io.BytesIO(content)).getpixel((9, 9))[:2]]
 
 
-def read_marks(mock, second_for=None, explanation="Because."):
-    """It gives the second mark where the request holds `second_for`. Returns the requests."""
+def score_by_colour(mock, second_for=None, explanation="Because."):
+    """It gives the second score where the request holds `second_for`. Returns the requests."""
     requests = []
 
     def answer(body):
         requests.append(body)
-        score = marks_in(body)[bool(second_for and second_for in text_of(body))]
+        score = scores_in(body)[bool(second_for and second_for in text_of(body))]
         reply = json.dumps({"score": score, "explanation": explanation})
         return says("I cannot tell." if score == NO_SCORE else reply)
 
@@ -78,7 +78,7 @@ def outputs(folder, scores):
     for subject, row in enumerate(scores):
         for n, score in enumerate(row):
             if score is not None:
-                mark(folder / f"s{subject}/{n}_0.png", score)
+                coloured(folder / f"s{subject}/{n}_0.png", score)
     return folder
 
 

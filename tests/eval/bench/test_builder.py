@@ -7,7 +7,7 @@ from PIL import Image
 
 from sics.eval.bench.builder.annotate import SCENARIOS
 from tests.endpoint import says
-from tests.eval.bench.runs import bench, mark, marks_in, read_marks, save
+from tests.eval.bench.runs import bench, coloured, save, score_by_colour, scores_in
 from tests.helpers import picture, read_lines, sics
 
 TIERS = ("easy", "Medium", "hard")
@@ -24,7 +24,7 @@ def photo(tier, quality=8, size=(120, 90)):
 
 
 def describe(body):
-    tier, quality = marks_in(body)
+    tier, quality = scores_in(body)
     prompts = {name: ["=a toy", "a toy, again"] for name in SCENARIOS}
     about = {"name": "toy", "realism": "photorealistic", "kind": "object", "category": "Toy"}
     reply = about | {
@@ -83,8 +83,8 @@ def test_photos_become_a_suite_that_custom_runs(build, mock, tmp_path):
     todo = read_lines(tmp_path / "todo.jsonl")
     assert todo[0]["prompt"] == "=a toy"
     for row in todo:
-        mark(tmp_path / "m" / row["output"], 4)
-    read_marks(mock)
+        coloured(tmp_path / "m" / row["output"], 4)
+    score_by_colour(mock)
     board = bench(
         "custom", suite, tmp_path / "out", f"--outputs={tmp_path}/m", f"--judge={mock.url}"
     )
@@ -92,7 +92,7 @@ def test_photos_become_a_suite_that_custom_runs(build, mock, tmp_path):
 
 
 def test_a_reply_that_is_not_as_asked_makes_no_case(build, mock, tmp_path):
-    mock.answer = lambda body: describe(body) if marks_in(body)[0] else says('{"name": "toy"}')
+    mock.answer = lambda body: describe(body) if scores_in(body)[0] else says('{"name": "toy"}')
     for tier in range(2):
         save(tmp_path / f"photos/s{tier}.png", photo(tier))
     assert build().returncode == 3

@@ -5,7 +5,15 @@ import pytest
 from sics.eval.bench.outputs import find_models
 from sics.eval.bench.suites import SUITES
 from sics.eval.bench.suites.base import Case
-from tests.eval.bench.runs import bench, custom_suite, mark, outputs, read_marks, refusal, save
+from tests.eval.bench.runs import (
+    bench,
+    coloured,
+    custom_suite,
+    outputs,
+    refusal,
+    save,
+    score_by_colour,
+)
 from tests.helpers import picture, read_lines, sics, write_rows
 
 
@@ -21,7 +29,7 @@ from tests.helpers import picture, read_lines, sics, write_rows
 )
 def test_a_case_whose_name_ends_in_a_number_is_told_from_a_sample(files, tmp_path):
     for name in files:
-        mark(tmp_path / f"{name}.png", 0)
+        coloured(tmp_path / f"{name}.png", 0)
     cases = [Case(name, name, (), None, {}) for name in ("mug", "mug_1")]
     matched = find_models("m", tmp_path, SUITES["custom"], cases)[0].outputs
     assert {output.path.stem: (output.case, output.sample) for output in matched} == files
@@ -54,7 +62,7 @@ def test_lithe_needs_prompts_and_does_not_read_its_own_list_as_rows(tmp_path):
 
 
 def test_spellings_of_a_value_are_one_group_and_a_rerun_leaves_no_stale_scores(mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     data = custom_suite(tmp_path / "data")
     rows = read_lines(data / "cases.jsonl")
     write_rows(data / "cases.jsonl", [*rows[:-1], rows[-1] | {"scene": "N1"}])
@@ -66,10 +74,10 @@ def test_spellings_of_a_value_are_one_group_and_a_rerun_leaves_no_stale_scores(m
 
 
 def test_a_model_that_lacks_a_whole_track_is_flagged(mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     for track in ("entity", "style"):
         write_rows(tmp_path / f"{track}.jsonl", [{"prompt": "a mug"}])
-    mark(tmp_path / "m/entity/0.png", 9)
+    coloured(tmp_path / "m/entity/0.png", 9)
     flags = [f"--judge={mock.url}", f"--outputs={tmp_path}/m"]
     notes = bench("prism", tmp_path, tmp_path / "out", *flags, status=3)["notes"]
     assert any("m has no score in the track style" in note for note in notes)
@@ -77,7 +85,7 @@ def test_a_model_that_lacks_a_whole_track_is_flagged(mock, tmp_path):
 
 def test_a_check_reports_every_folder(tmp_path):
     data, good = custom_suite(tmp_path / "data", 1), outputs(tmp_path / "good", [[1, 1]])
-    wrong = [mark(tmp_path / f"{name}/image.png", 1).parent for name in "ab"]
+    wrong = [coloured(tmp_path / f"{name}/image.png", 1).parent for name in "ab"]
     result = sics(
         "bench", "custom", "--check", "--data", data, "--outputs", wrong[0], good, wrong[1]
     )
@@ -86,7 +94,7 @@ def test_a_check_reports_every_folder(tmp_path):
 
 
 def test_a_broken_reference_is_not_blamed_on_the_judge(mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     data, folder = custom_suite(tmp_path / "data", 2), outputs(tmp_path / "m", [[1, 2]] * 2)
     (data / "s1.png").write_text("cut")
     flags = [f"--outputs={folder}", f"--judge={mock.url}"]

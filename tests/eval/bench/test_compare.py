@@ -8,7 +8,7 @@ from sics import InputError, Judge, compare_outputs, load_rubric
 from sics.eval.judge_arguments import learned_references
 from sics.judges.specs import JudgeSpec
 from sics.rubric import Prompting
-from tests.eval.bench.runs import mark, read_marks, save
+from tests.eval.bench.runs import coloured, save, score_by_colour
 from tests.helpers import sics, textured
 from tests.marked import FindsColour
 from tests.pages import MARKUP, gallery_page, offline_page
@@ -18,7 +18,7 @@ SUBJECTS = ["cat", "dog", "dog2", "mug"]
 
 @pytest.fixture
 def compare(mock, tmp_path):
-    read_marks(mock, explanation=MARKUP)
+    score_by_colour(mock, explanation=MARKUP)
     for seed, subject in enumerate(SUBJECTS):
         save(tmp_path / f"refs/{subject}/0.png", textured(seed))
     save(tmp_path / "refs/cat/1.png", textured(9))
@@ -34,13 +34,13 @@ def compare(mock, tmp_path):
 def two_models(folder, second="{n:04}_{subject}_on_the_beach_seed42.png"):
     for subject in SUBJECTS:
         for n in range(4):
-            mark(folder / f"good/{n:04}_{subject}_on_the_beach_seed42.png", 4, n)
-            mark(folder / "bad" / second.format(n=n, subject=subject), [1, 1, 4, 5][n], n)
+            coloured(folder / f"good/{n:04}_{subject}_on_the_beach_seed42.png", 4, n)
+            coloured(folder / "bad" / second.format(n=n, subject=subject), [1, 1, 4, 5][n], n)
 
 
 def test_models_are_compared_case_by_case_and_other_files_are_listed(compare, tmp_path):
     two_models(tmp_path)
-    mark(tmp_path / "bad/horse.png", 3), mark(tmp_path / "bad/=cat_and_dog.png", 3)
+    coloured(tmp_path / "bad/horse.png", 3), coloured(tmp_path / "bad/=cat_and_dog.png", 3)
     board = compare("refs", "bad", "good")
     assert [(name, m["n"], m["sp"]) for name, m in board["models"].items()] == [
         ("good", 16, pytest.approx(0.8)),
@@ -66,8 +66,8 @@ def test_a_checkpoint_that_copies_its_one_reference_is_not_best(compare, mock, t
     reference.paste((100, 0, 0), (0, 0, 12, 12))  # the judge reads a 5 here
     save(tmp_path / "dog.png", reference)
     for n in range(8):
-        mark(tmp_path / f"run/checkpoint-500/ComfyUI_{n:05}_.png", 1 + n % 2, n)
-        mark(tmp_path / f"run/checkpoint-1000/ComfyUI_{n:05}_.png", 3 + n % 2, n)
+        coloured(tmp_path / f"run/checkpoint-500/ComfyUI_{n:05}_.png", 1 + n % 2, n)
+        coloured(tmp_path / f"run/checkpoint-1000/ComfyUI_{n:05}_.png", 3 + n % 2, n)
         save(tmp_path / f"run/checkpoint-1500/ComfyUI_{n:05}_.png", reference)
     board = compare("dog.png", "run")
     models = board["models"]
@@ -115,7 +115,7 @@ def test_a_long_name_hides_no_figure_on_a_phone_and_old_pictures_go(compare, tmp
 
 
 def test_refusals_say_what_to_do(compare, tmp_path):
-    mark(tmp_path / "run/ComfyUI_00001_.png", 3)
+    coloured(tmp_path / "run/ComfyUI_00001_.png", 3)
     unnamed = sics("compare", "refs", "run", "--out=out", cwd=tmp_path)
     assert unnamed.returncode == 2 and "add --pattern" in unnamed.stderr
     folder = sics("score", "refs/cat/0.png", "run", cwd=tmp_path)
@@ -123,7 +123,7 @@ def test_refusals_say_what_to_do(compare, tmp_path):
 
 
 def test_a_folder_of_numbered_photos_is_one_subject(compare, tmp_path):
-    mark(tmp_path / "run/image_1.png", 3), mark(tmp_path / "run/image_2.png", 3)
+    coloured(tmp_path / "run/image_1.png", 3), coloured(tmp_path / "run/image_2.png", 3)
     board = compare("refs/cat", "run")
     assert (board["subjects"], board["models"]["run"]["n"]) == (1, 2)
 
@@ -140,8 +140,8 @@ def test_checkpoints_are_scored_together_so_a_reference_is_loaded_once(compare, 
 
 def test_the_paired_difference_leaves_out_the_images_that_one_model_lacks(compare, tmp_path):
     for n in range(6):
-        mark(tmp_path / f"more/{n}.png", 4 if n < 3 else 0, n)
-        mark(tmp_path / f"fewer/{min(n, 2)}.png", 4, n)
+        coloured(tmp_path / f"more/{n}.png", 4 if n < 3 else 0, n)
+        coloured(tmp_path / f"fewer/{min(n, 2)}.png", 4, n)
     (lead,) = compare("refs/dog", "more", "fewer")["comparisons"]
     assert (lead["cases"], lead["difference"]) == (3, pytest.approx(0))
 
@@ -167,7 +167,7 @@ def test_a_tuned_vlm_sees_no_more_photos_than_it_learned_from(
     judge = FindsColour()
     if tuned:
         judge.follows_rubrics, judge.prompting = True, Prompting(rubric=judge.trained_for)
-    mark(tmp_path / "run/0.png", 3)
+    coloured(tmp_path / "run/0.png", 3)
     paths = tmp_path / "refs/cat", {"run": tmp_path / "run"}, tmp_path / "out"
     compare_outputs(*paths, judges={"j": judge}, max_references=limit, cache=False)
     assert len(judge.inputs[0].references) == shown

@@ -16,13 +16,13 @@ from tests.eval.bench.runs import (
     NO_SCORE,
     bench,
     by,
+    coloured,
     custom_suite,
     dreambench_plus_data,
-    mark,
     outputs,
-    read_marks,
     refusal,
     save,
+    score_by_colour,
 )
 from tests.helpers import picture, read_lines, sics, write_rows
 
@@ -34,10 +34,10 @@ class Constant(Judge):
 
 def test_each_image_and_rubric_becomes_a_pair_with_the_teachers_rating(mock, tmp_path):
     data = dreambench_plus_data(tmp_path / "data", {"object/00": "mug", "style/00": "pop art"})
-    marks = {"object_00_mug/0": (4, 2), "object_00_mug/1": (3, NO_SCORE)}
-    for name, scores in (marks | {"style_00_pop_art/0": (1, 0)}).items():
-        mark(tmp_path / f"m/tgt_image/{name}_0.jpg", *scores)
-    requests = read_marks(mock, second_for="Prompt:")
+    given = {"object_00_mug/0": (4, 2), "object_00_mug/1": (3, NO_SCORE)}
+    for name, scores in (given | {"style_00_pop_art/0": (1, 0)}).items():
+        coloured(tmp_path / f"m/tgt_image/{name}_0.jpg", *scores)
+    requests = score_by_colour(mock, second_for="Prompt:")
     flags = [f"--outputs={tmp_path}/m", f"--judge=teacher={mock.url}"]
     board = bench("dreambench-plus", data, tmp_path / "out", *flags, status=3)
     pairs = {pair.id: pair for pair in read_pairs(tmp_path / "out/pairs.jsonl")}
@@ -89,7 +89,7 @@ def test_dimensions_reach_the_rating_and_the_pairs_are_not_read_as_rows(tmp_path
     row = {"concept_id": "coat", "prompt_idx": 0, "prompt": "a coat", "rubric": "sc40"}
     write_rows(tmp_path / "rows.jsonl", [row])
     save(tmp_path / "references/coat/0.png", picture(0))
-    mark(tmp_path / "m/coat/0_0.png", 1)
+    coloured(tmp_path / "m/coat/0_0.png", 1)
     for _ in range(2):
         run_benchmark("lithe", tmp_path, {"m": tmp_path / "m"}, tmp_path, judges={"j": Local()})
     ((rating,),) = [pair.ratings for pair in read_pairs(tmp_path / "pairs.jsonl")]
@@ -97,18 +97,21 @@ def test_dimensions_reach_the_rating_and_the_pairs_are_not_read_as_rows(tmp_path
 
 
 def test_only_a_leaderboards_own_pairs_are_replaced_or_removed(mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     data, folder = custom_suite(tmp_path / "data", 2), outputs(tmp_path / "m", [[1, 2]] * 2)
     pairs = tmp_path / "out/pairs.jsonl"
 
-    def score(judge, *flags):
-        return bench(
-            "custom", data, pairs.parent, f"--outputs={folder}", f"--judge={judge}", *flags
-        )
+    def score(judge, *flags, status=0):
+        flags = f"--outputs={folder}", f"--judge={judge}", *flags
+        return bench("custom", data, pairs.parent, *flags, status=status)
 
     score(mock.url)
-    assert score(mock.url, "--only=subject=s0")["pairs"]["count"] == len(read_pairs(pairs)) == 2
-    assert score(f"{__name__}:Constant")["pairs"] is None and not pairs.exists()
+    for smaller in (mock.url, "--only=subject=s0"), (f"{__name__}:Constant",):
+        score(*smaller, status=2)
+        assert len(read_pairs(pairs)) == 4
+    board = score(mock.url, "--only=subject=s0", "--overwrite")
+    assert board["pairs"]["count"] == len(read_pairs(pairs)) == 2
+    assert score(f"{__name__}:Constant", "--overwrite")["pairs"] is None and not pairs.exists()
     score(mock.url)
     pairs.write_text(edited := pairs.read_text().replace("Because.", "Corrected."))
     for _ in range(2):
@@ -136,7 +139,7 @@ def test_a_judge_of_several_rubrics_is_warned_about_only_for_the_others():
 def test_the_subjects_and_images_that_a_judge_was_trained_on_are_named(
     suffix, mock, tmp_path, monkeypatch
 ):
-    read_marks(mock)
+    score_by_colour(mock)
     data = custom_suite(tmp_path / "data", each=1)
     folder = outputs(tmp_path / "m", [[5], [5], [None], [1]])
     generated = save(folder / f"s2/0_0{suffix}", picture(9, (800, 600)).point(lambda v: v // 3))
@@ -154,12 +157,12 @@ def test_the_subjects_and_images_that_a_judge_was_trained_on_are_named(
     warning = "mine was trained on 3 subjects that it scores here, and on 1 of the reference images"
     page = (tmp_path / "out/report.html").read_text()
     assert warning in board["notes"][0] and warning in result.stderr and warning in page
-    only = bench("custom", data, tmp_path / "out", *flags[1:], "--only=subject=s3")
+    only = bench("custom", data, tmp_path / "s3", *flags[1:], "--only=subject=s3")
     assert only["overlap"] == {} and "judge training" not in only["breakdowns"]
 
 
 def test_a_served_judge_is_checked_against_the_folder_behind_it(mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     data, folder = custom_suite(tmp_path / "data", 2, 1), outputs(tmp_path / "m", [[5], [1]])
     rows = read_lines(data / "cases.jsonl")
     write_rows(data / "cases.jsonl", [rows[0] | {"subject": "backpack"}, rows[1]])

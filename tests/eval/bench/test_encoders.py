@@ -13,7 +13,7 @@ from pytest import approx
 import sics
 from sics.io.hub import fetch_model
 from sics.judges.embedding import PROMPT_CUT, ClipText, Hps, TextImageJudge
-from tests.eval.bench.runs import bench, mark, read_marks, save
+from tests.eval.bench.runs import bench, coloured, save, score_by_colour
 from tests.helpers import picture
 from tests.tiny import save_clip, save_hps
 
@@ -65,10 +65,10 @@ def test_hps_is_the_cosine_of_the_padded_image_and_the_prompt(hps):
 
 
 def test_dsh_with_every_metric_has_a_front_and_other_weights(dsh_data, clip, hps, mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     for model, score in {"low": 1, "high": 4}.items():
         for name in ("cat/0", "cat/1", "mug/0", "mug/1"):
-            mark(tmp_path / f"{model}/{name}_0.png", score)
+            coloured(tmp_path / f"{model}/{name}_0.png", score)
     flags = [f"--clip={clip}", f"--hps={hps[0]}", f"--hps-architecture={hps[1]}"]
     flags += [f"--judge={mock.url}", "--outputs", tmp_path / "low", tmp_path / "high"]
     board = bench("dsh", dsh_data, tmp_path / "out", *flags)
@@ -85,14 +85,14 @@ def test_dsh_with_every_metric_has_a_front_and_other_weights(dsh_data, clip, hps
 
 
 def test_dreambench_compares_with_every_photo_and_drops_the_trigger(clip, dinov2, mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     photos = [save(tmp_path / f"dataset/dog2/0{n}.png", picture(n)) for n in range(2)]
     lists = (
         f"prompt_list = [\n'a {{0}} {{1}} {end}'.format(a, b)\n]\n" for end in ("lies", "runs")
     )
     text = f"Classes\n\nsubject_name,class\ndog2,dog\n\n{''.join(lists)}"
     (tmp_path / "dataset/prompts_and_classes.txt").write_text(text)
-    output = mark(tmp_path / "m/dog2/0_0.png", 3)
+    output = coloured(tmp_path / "m/dog2/0_0.png", 3)
     flags = [f"--outputs={tmp_path}/m", f"--judge={mock.url}", f"--clip={clip}", "--dino=dinov2"]
     standing = bench("dreambench", tmp_path, tmp_path / "out", *flags)["models"]["m"]
     expected = {"sics": 0.6, "clip_t": clip_t(clip, Image.open(output), "a dog runs")}

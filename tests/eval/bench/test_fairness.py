@@ -13,28 +13,29 @@ from sics.judge_folder import SeenData, TrainedOn
 from tests.eval.bench.runs import (
     NO_SCORE,
     bench,
+    coloured,
     custom_suite,
-    mark,
     outputs,
-    read_marks,
     refusal,
     save,
+    score_by_colour,
 )
 from tests.helpers import picture, sics, textured, write_rows
 
 
 @pytest.fixture
 def run(mock, tmp_path):
-    def run(*models, subjects=4, status=0):
+    def run(*models, subjects=4, status=0, overwrite=True):
         flags = [f"--judge={mock.url}", "--outputs", *(tmp_path / name for name in models)]
         data = custom_suite(tmp_path / "data", subjects)
-        return bench("custom", data, tmp_path / "out", *flags, "--overwrite", status=status)
+        flags += ["--overwrite"] if overwrite else []
+        return bench("custom", data, tmp_path / "out", *flags, status=status)
 
     return run
 
 
 def test_missing_broken_and_unscored_images_are_counted_and_in_no_mean(run, mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     outputs(tmp_path / "whole", [[2, 2], [2, 0], [0, 0], [0, 1]])
     folder = outputs(tmp_path / "gaps", [[1, 1], [1, None], [NO_SCORE, None], [None, None]])
     (folder / "s1/1_0.png").write_text("not an image")
@@ -49,7 +50,7 @@ def test_missing_broken_and_unscored_images_are_counted_and_in_no_mean(run, mock
 
 
 def test_a_model_gains_no_rank_by_leaving_out_its_hard_cases(run, mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     outputs(tmp_path / "honest", [[5, 0]] * 4)
     outputs(tmp_path / "picky", [[4, None]] * 4)
     models = run("picky", "honest", status=3)["models"]
@@ -62,7 +63,7 @@ def test_a_model_gains_no_rank_by_leaving_out_its_hard_cases(run, mock, tmp_path
 
 
 def test_a_model_that_takes_most_cases_out_of_the_ranks_is_named(run, mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     outputs(tmp_path / "whole", [[3, 4]] * 4)
     outputs(tmp_path / "nearly", [[2, 2]] * 3 + [[2, None]])
     outputs(tmp_path / "begun", [[5, 5]])
@@ -77,7 +78,7 @@ def test_a_model_that_takes_most_cases_out_of_the_ranks_is_named(run, mock, tmp_
 def test_a_model_gains_no_rank_from_images_that_the_judge_has_seen(
     run, mock, tmp_path, monkeypatch
 ):
-    read_marks(mock)
+    score_by_colour(mock)
     outputs(tmp_path / "new", [[2, 2]] * 4)
     taught = outputs(tmp_path / "taught", [[5, 1]] * 4)
     seen = SeenData(images=[fingerprint(Image.open(taught / "s0/0_0.png"))])
@@ -90,7 +91,7 @@ def test_a_model_gains_no_rank_from_images_that_the_judge_has_seen(
 
 
 def test_a_copier_has_the_published_score_and_not_the_first_rank(mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     data = custom_suite(tmp_path / "data", each=1)
     for subject in range(4):
         (reference := textured(subject)).paste((100, 0, 0), (0, 0, 12, 12))  # the judge reads a 5
@@ -114,7 +115,7 @@ def test_every_suite_with_references_ranks_by_a_metric_without_copies(name):
 
 
 def test_a_lead_that_is_barely_clear_for_two_models_is_a_tie_among_many(run, mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     outputs(tmp_path / "a", [[4, 4]] * 7 + [[3, 3]] * 4 + [[2, 2]])
     for name in "bcdef":
         outputs(tmp_path / name, [[3, 3]] * 12)
@@ -123,7 +124,7 @@ def test_a_lead_that_is_barely_clear_for_two_models_is_a_tie_among_many(run, moc
 
 
 def test_a_model_with_no_score_at_all_has_no_rank(run, mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     outputs(tmp_path / "good", [[3, 4]] * 4)
     outputs(tmp_path / "mute", [[NO_SCORE, NO_SCORE]] * 4)
     standings = run("mute", "good", status=3)["models"]
@@ -135,7 +136,7 @@ def test_a_model_with_no_score_at_all_has_no_rank(run, mock, tmp_path):
 
 
 def test_ranks_that_subjects_cannot_tell_apart_are_tied(run, mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     outputs(tmp_path / "a", [[5, 5], [3, 3]] * 5 + [[5, 5], [4, 4]])
     outputs(tmp_path / "b", [[3, 3], [5, 5]] * 6)
     outputs(tmp_path / "c", [[1, 2], [0, 1]] * 6)
@@ -159,29 +160,29 @@ def test_ranks_that_subjects_cannot_tell_apart_are_tied(run, mock, tmp_path):
 
 
 def test_two_subjects_put_no_model_ahead(run, mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     outputs(tmp_path / "few", [[5, 5], [5, 5]])
     outputs(tmp_path / "all", [[0, 1]] * 4)
     assert run("few", "all", status=3)["models"]["few"]["tied_with"] == ["all"]
 
 
 def test_a_second_run_asks_nothing_and_a_new_model_only_its_own(run, mock, tmp_path):
-    requests = read_marks(mock)
+    requests = score_by_colour(mock)
     outputs(tmp_path / "a", [[1, 2]] * 4)
     outputs(tmp_path / "b", [[3, 4]] * 4)
     first = run("a")
-    assert run("a") == first and len(requests) == 8
-    assert list(run("a", "b")["models"]) == ["b", "a"] and len(requests) == 16
+    assert run("a", overwrite=False) == first and len(requests) == 8
+    assert list(run("a", "b", overwrite=False)["models"]) == ["b", "a"] and len(requests) == 16
     assert "not trained for sics" in first["notes"][0] and first["rubrics"] == ["sics"]
 
 
-def test_any_extension_works_and_strays_and_copies_are_counted(mock, tmp_path):
+def test_any_extension_works_and_unmatched_files_and_copies_are_counted(mock, tmp_path):
     data, folder = custom_suite(tmp_path / "data", subjects=2), tmp_path / "m"
-    mark(folder / "S0/0_0.JPG", 1)
-    mark(folder / "s0/1.png", 1)
+    coloured(folder / "S0/0_0.JPG", 1)
+    coloured(folder / "s0/1.png", 1)
     save(folder / "s1/0_0.jpg", ImageOps.mirror(picture(1)).resize((200, 200)))
     save(folder / "s1/1_0.png", picture(0))
-    mark(folder / "s1/grid.png", 1)
+    coloured(folder / "s1/grid.png", 1)
     for name in (".DS_Store", "s0/._0_0.png", "log.txt"):
         (folder / name).write_text("x")
     result = sics("bench", "custom", f"--data={data}", f"--outputs={folder}", "--check")
@@ -193,11 +194,11 @@ def test_any_extension_works_and_strays_and_copies_are_counted(mock, tmp_path):
 
 
 def test_a_wrong_layout_names_a_path_that_was_expected_and_one_that_was_found(dsh_data, tmp_path):
-    stray = mark(tmp_path / "m/images/cat_00.png", 1)
+    unmatched = coloured(tmp_path / "m/images/cat_00.png", 1)
     said = refusal("dsh", f"--data={dsh_data}", f"--outputs={tmp_path}/m", f"--out={tmp_path}/out")
-    assert f"expected {tmp_path}/m/cat/0_0.png, and found {stray}" in said
+    assert f"expected {tmp_path}/m/cat/0_0.png, and found {unmatched}" in said
     for suite in ("dsh", "dreambench", "dreambench-plus", "osbench", "prism", "lithe", "custom"):
-        assert f"found {stray}" in refusal(suite, f"--data={tmp_path}/m", "--check")
+        assert f"found {unmatched}" in refusal(suite, f"--data={tmp_path}/m", "--check")
     assert not (tmp_path / "out").exists()
 
 
@@ -228,7 +229,7 @@ def test_a_case_cannot_name_an_output_outside_its_folder(tmp_path):
     ],
 )
 def test_bad_flags_are_refused_before_any_request(flag, cause, mock, tmp_path):
-    requests, data = read_marks(mock), custom_suite(tmp_path / "data")
+    requests, data = score_by_colour(mock), custom_suite(tmp_path / "data")
     flags = [f"--outputs={outputs(tmp_path / 'm', [[1, 1]])}", f"--judge={mock.url}", flag]
     assert cause in refusal("custom", f"--data={data}", f"--out={tmp_path}/out", *flags)
     assert not requests

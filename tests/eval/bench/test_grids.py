@@ -7,7 +7,7 @@ from PIL import Image
 from pytest import approx
 
 from sics import read_pairs
-from tests.eval.bench.runs import bench, custom_suite, mark, read_marks, refusal, save
+from tests.eval.bench.runs import bench, coloured, custom_suite, refusal, save, score_by_colour
 from tests.helpers import picture, read_lines, sics
 
 
@@ -16,13 +16,13 @@ def grid(path, scores):
     image = Image.new("RGB", (48 * len(scores[0]), 48 * len(scores)))
     for top, row in enumerate(scores):
         for left, score in enumerate(row):
-            with Image.open(mark(path, score)) as tile:
+            with Image.open(coloured(path, score)) as tile:
                 image.paste(tile, (48 * left, 48 * top))
     return save(path, image)
 
 
 def test_a_grid_is_split_row_by_row(mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     # XVerseBench names a file after its case's number and the start of its prompt.
     data = custom_suite(tmp_path / "data", 1, 1, id="0_A_man_is_smiling.")
     grid(tmp_path / "m/0_A_man_is_smiling..png", [[0, 1, 2], [3, 4, 5]])
@@ -41,7 +41,7 @@ def test_a_grid_is_split_row_by_row(mock, tmp_path):
 def test_a_missing_or_broken_grid_counts_for_all_its_samples(tmp_path):
     data = custom_suite(tmp_path / "data", 3, 1)
     grid(tmp_path / "m/s0/0_0.png", [[1, 2]])
-    mark(broken := tmp_path / "m/s1/0_0.png", 0).write_text("cut")
+    coloured(broken := tmp_path / "m/s1/0_0.png", 0).write_text("cut")
     flags = [f"--data={data}", f"--outputs={tmp_path}/m", "--check"]
     said = sics("bench", "custom", *flags, "--grid=1x2").stderr
     assert f"2 images missing. The first: {tmp_path}/m/s2/0_0.png" in said
@@ -54,7 +54,7 @@ def test_a_bad_grid_is_refused(text, tmp_path):
 
 
 def test_compare_splits_grids(mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     photo, _ = save(tmp_path / "dog.png", picture(0)), grid(tmp_path / "m/a.png", [[1, 4]])
     sics(
         "compare",

@@ -9,7 +9,7 @@ from pytest import approx
 
 from sics import ReadOptions, import_pairs
 from tests.endpoint import says
-from tests.eval.bench.runs import bench, mark, refusal, save, text_of
+from tests.eval.bench.runs import bench, coloured, refusal, save, text_of
 from tests.helpers import picture, read_lines, sics, write_rows
 
 CONCEPTS = {"dreambooth30": ["db_can", "db_cat", "db_dog"], "sc40": ["coat", "fog", "ink"]}
@@ -90,7 +90,9 @@ def test_the_release_is_complete_and_each_benchmark_has_its_own_ranking(clone, t
 def generate(clone, method, seed=42):
     for number, (concept, index) in enumerate(product(CONCEPTS["dreambooth30"], range(2))):
         save(clone / f"references/{concept[3:]}/00.jpg", picture(number))
-        mark(clone / f"images/dreambooth30/{method}/seed_{seed}/{concept}__p{index}.jpg", number)
+        coloured(
+            clone / f"images/dreambooth30/{method}/seed_{seed}/{concept}__p{index}.jpg", number
+        )
 
 
 def test_each_methods_images_are_judged_with_its_own_prompts(clone, mock, tmp_path):
@@ -131,7 +133,7 @@ def test_the_prompts_alone_list_what_to_generate(clone, tmp_path):
 @pytest.mark.parametrize("subject", ["cat", "db_cat"])
 def test_the_importer_finds_the_images_and_dreambooths_subjects(subject, tmp_path):
     name = "images/dreambooth30/lora/seed_42/db_cat__p0.jpg"
-    image, photo = mark(tmp_path / name, 1), mark(tmp_path / f"photos/{subject}/00.jpg", 2)
+    image, photo = coloured(tmp_path / name, 1), coloured(tmp_path / f"photos/{subject}/00.jpg", 2)
     row = {"concept_id": "db_cat", "image": name, "judges": {"gpt51": {"scores": {"SI": 4}}}}
     (tmp_path / "judges").mkdir()
     rows = write_rows(tmp_path / "judges/dreambooth30.jsonl", [row])

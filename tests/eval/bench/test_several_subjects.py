@@ -7,7 +7,7 @@ from pytest import approx
 
 from sics import Judge, read_pairs
 from tests.endpoint import says
-from tests.eval.bench.runs import bench, mark, parts, refusal, save
+from tests.eval.bench.runs import bench, coloured, parts, refusal, save
 from tests.helpers import picture, write_rows
 
 
@@ -20,12 +20,12 @@ class ByWidth(Judge):
 def two_subjects(tmp_path):
     for name, width in {"duck": 40, "dog": 80}.items():
         save(tmp_path / f"{name}.png", picture(width, (width, 60)))
-    mark(tmp_path / "m/duck+dog/0_0.png", 1)
-    mark(tmp_path / "m/dog/0_0.png", 1)
+    coloured(tmp_path / "m/duck+dog/0_0.png", 1)
+    coloured(tmp_path / "m/dog/0_0.png", 1)
     return tmp_path
 
 
-MARKED = [
+BOXED = [
     {"image": "dog.png", "name": "duck", "box": [0, 0, 40, 60]},
     {"image": "dog.png", "name": "dog"},
 ]
@@ -36,8 +36,8 @@ MARKED = [
     [
         {"reference": "duck.png|dog.png", "subject": "duck | dog"},
         {"reference": ["duck.png", "dog.png"], "subject": ["duck", "dog"]},
-        {"reference": MARKED},
-        {"reference": json.dumps(MARKED)},
+        {"reference": BOXED},
+        {"reference": json.dumps(BOXED)},
     ],
 )
 def test_each_subject_of_a_case_has_its_own_score(row, two_subjects):
@@ -76,7 +76,7 @@ def test_each_subject_becomes_its_own_training_pair(two_subjects, mock):
     ("row", "cause"),
     [
         ({"reference": "duck.png|dog.png", "subject": "a|b|c"}, "3 subjects for 2 references"),
-        ({"reference": [MARKED[0], "dog.png"]}, "Name all of them"),
+        ({"reference": [BOXED[0], "dog.png"]}, "Name all of them"),
         ({"reference": {"image": "dog.png", "mask": "../mask.png"}}, "leads outside"),
     ],
 )

@@ -14,12 +14,12 @@ from tests.eval.bench.runs import (
     SHARED,
     bench,
     by,
-    mark,
-    marks_in,
+    coloured,
     parts,
-    read_marks,
     refusal,
     save,
+    score_by_colour,
+    scores_in,
     text_of,
 )
 from tests.helpers import picture, read_lines, sics, write_rows
@@ -60,14 +60,14 @@ def test_s_h_gives_the_papers_rows(row):
 
 def test_dsh_reports_the_expected_score_and_the_level(dsh_data, mock, tmp_path):
     def answer(body):
-        level = marks_in(body)[0]
+        level = scores_in(body)[0]
         odds = [{"token": str(level), "logprob": -0.2876821}, {"token": "0", "logprob": -1.3862944}]
         tokens = [{"token": '{"score": ', "logprob": 0}, odds[0] | {"top_logprobs": odds}]
         return says(f'{{"score": {level}}}', tokens)
 
     mock.answer = answer
     for name, level in {"cat/0_0": 4, "cat/1_0": 2, "mug/0_0": 5, "mug/1_0": 1}.items():
-        mark(tmp_path / f"m/{name}.png", level)
+        coloured(tmp_path / f"m/{name}.png", level)
     flags = [f"--outputs={tmp_path}/m", f"--judge={mock.url}", "--metrics=sp"]
     board = bench("dsh", dsh_data, tmp_path / "out", *flags)
     standing = board["models"]["m"]
@@ -81,31 +81,31 @@ def test_dsh_reports_the_expected_score_and_the_level(dsh_data, mock, tmp_path):
 
 
 def test_dreambench_plus_divides_by_4_and_has_a_rubric_for_styles(mock, tmp_path):
-    marks = {
+    given = {
         ("live_subject/animal", "Kitten", "live_subject_animal_00_kitten"): [(4, 2), (2, 2)],
         ("style", "pop art", "style_00_pop_art"): [(1, 4), (1, 4)],
     }
-    for seed, ((folder, subject, collection), case_marks) in enumerate(marks.items()):
+    for seed, ((folder, subject, collection), of_cases) in enumerate(given.items()):
         save(tmp_path / f"data/images/{folder}/00.jpg", picture(seed))
         (tmp_path / f"data/captions/{folder}").mkdir(parents=True)
         (tmp_path / f"data/captions/{folder}/00.txt").write_text(f"{subject}\nA one\nA two\n")
-        for index, scores in enumerate(case_marks):
-            mark(tmp_path / f"m/tgt_image/{collection}/{index}_0.jpg", *scores)
+        for index, scores in enumerate(of_cases):
+            coloured(tmp_path / f"m/tgt_image/{collection}/{index}_0.jpg", *scores)
             save(tmp_path / f"m/src_image/{collection}/{index}_0.jpg", picture(seed))
-    requests = read_marks(mock, second_for="Prompt:")
+    requests = score_by_colour(mock, second_for="Prompt:")
     flags = [f"--outputs={tmp_path}/m", f"--judge={mock.url}"]
     board = bench("dreambench-plus", tmp_path, tmp_path / "out", *flags)
     standing = board["models"]["m"]
     assert [standing[name] for name in ("cp", "pf", "cp_pf", "strays")] == [0.5, 0.75, 0.375, 0]
     assert by(board, "category", "cp") == {"animal": 0.75, "style": 0.25}
     style = load_rubric("dreambench-plus-style").text
-    assert {marks_in(body)[0] for body in requests if style in text_of(body)} == {1}
+    assert {scores_in(body)[0] for body in requests if style in text_of(body)} == {1}
 
 
 def test_osbench_takes_the_geometric_mean_of_each_case_then_of_each_task(mock, tmp_path):
     import datasets
 
-    marks = {
+    given = {
         ("single_subject_generation", "a"): (9, 4),
         ("single_subject_generation", "b"): (2, 8),
         ("multi_subject_manipulation", "c"): (10, 10),
@@ -119,12 +119,12 @@ def test_osbench_takes_the_geometric_mean_of_each_case_then_of_each_task(mock, t
             "input_images": [picture(n) for n in range(3 if "multi" in task else 1)],
             "output_image": picture(9),
         }
-        for task, key in marks
+        for task, key in given
     ]
     datasets.Dataset.from_list(rows).save_to_disk(tmp_path / "data")
-    for (task, key), scores in marks.items():
-        mark(tmp_path / f"m/fullset/{task}/{key}.png", *scores)
-    requests = read_marks(mock, second_for=load_rubric("osbench-identity").text)
+    for (task, key), scores in given.items():
+        coloured(tmp_path / f"m/fullset/{task}/{key}.png", *scores)
+    requests = score_by_colour(mock, second_for=load_rubric("osbench-identity").text)
     flags = [f"--outputs={tmp_path}/m", f"--judge={mock.url}"]
     board = bench("osbench", tmp_path / "data", tmp_path / "out", *flags)
     standing = board["models"]["m"]
@@ -137,14 +137,14 @@ def test_osbench_takes_the_geometric_mean_of_each_case_then_of_each_task(mock, t
 
 
 def test_prism_weighs_its_tracks_the_same_in_either_language(mock, tmp_path):
-    marks = {"entity": [(10, 6), (8, 4)], "long_text": [(3, 1)]}
-    for track, case_marks in marks.items():
+    given = {"entity": [(10, 6), (8, 4)], "long_text": [(3, 1)]}
+    for track, of_cases in given.items():
         for language, prompt in {"en": "a tower", "zh": "一座塔"}.items():
             (folder := tmp_path / "captions" / language).mkdir(parents=True, exist_ok=True)
-            write_rows(folder / f"{track}.jsonl", [{"prompt": prompt}] * len(case_marks))
-        for index, scores in enumerate(case_marks):
-            mark(tmp_path / f"m/{track}/{index}.png", *scores)
-    requests = read_marks(mock, second_for=load_rubric("prism-aesthetic").text)
+            write_rows(folder / f"{track}.jsonl", [{"prompt": prompt}] * len(of_cases))
+        for index, scores in enumerate(of_cases):
+            coloured(tmp_path / f"m/{track}/{index}.png", *scores)
+    requests = score_by_colour(mock, second_for=load_rubric("prism-aesthetic").text)
     flags = [f"--outputs={tmp_path}/m", f"--judge={mock.url}", "--language=zh"]
     board = bench("prism", tmp_path, tmp_path / "out", *flags)
     standing = board["models"]["m"]
@@ -190,7 +190,7 @@ def test_lithe_asks_a_panel_and_follows_up_on_a_missing_score(mock, tmp_path):
     write_rows(tmp_path / "rows.jsonl", [lithe_row("coat", rubric="sc40")])
     for n in range(3):
         save(tmp_path / f"references/coat/{n}.png", picture(n))
-    mark(tmp_path / "m/b/coat/0_0.png", 1)
+    coloured(tmp_path / "m/b/coat/0_0.png", 1)
     flags = [f"--outputs={tmp_path}/m", f"--judge={mock.url}", "--model=terse", "--model=full"]
     board = bench("lithe", tmp_path / "rows.jsonl", tmp_path / "out", *flags)
     assert (board["models"]["m"]["llm_avg"], references) == (approx(4), {2})
@@ -206,8 +206,8 @@ def test_custom_reads_a_spreadsheet_and_breaks_down_by_its_columns(mock, tmp_pat
     result = sics("bench", "custom", f"--data={tmp_path}", f"--cases={tmp_path}/todo.jsonl")
     assert result.returncode == 0, result.stderr
     for row, score in zip(read_lines(tmp_path / "todo.jsonl"), (5, 3, 1), strict=True):
-        mark(tmp_path / "m" / row["output"], score)
-    read_marks(mock)
+        coloured(tmp_path / "m" / row["output"], score)
+    score_by_colour(mock)
     flags = [f"--outputs={tmp_path}/m", f"--judge={mock.url}", "--by=light+subject"]
     board = bench("custom", tmp_path, tmp_path / "out", *flags)
     assert by(board, "subject", "sp") == approx({"Café": 0.8, "mug": 0.2})

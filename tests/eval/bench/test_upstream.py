@@ -10,13 +10,13 @@ from sics.rubric import load_rubric
 from tests.eval.bench.runs import (
     bench,
     by,
+    coloured,
     dreambench_plus_data,
-    mark,
-    marks_in,
     parts,
-    read_marks,
     refusal,
     save,
+    score_by_colour,
+    scores_in,
     text_of,
 )
 from tests.helpers import picture, read_lines, sics
@@ -52,14 +52,14 @@ def uno_settings(image, prompt, *subjects, **settings):
 
 
 def test_unos_flat_names_count_subjects_then_prompts(dreambooth, mock, tmp_path):
-    read_marks(mock)
+    score_by_colour(mock)
     for case, score in enumerate((1, 1, 5, 3)):
         for sample in range(2):
-            mark(tmp_path / f"m/{case}_{sample}.png", score)
+            coloured(tmp_path / f"m/{case}_{sample}.png", score)
     flags = [f"--outputs={tmp_path}/m", f"--judge={mock.url}", "--metrics=sics"]
     board = bench("dreambench", dreambooth, tmp_path / "out", *flags)
     assert by(board, "subject", "sics") == approx({"can": 0.2, "dog2": 0.8})
-    only = bench("dreambench", dreambooth, tmp_path / "dog2", *flags, "--only=subject=dog2")
+    only = bench("dreambench", dreambooth, tmp_path / "only", *flags, "--only=subject=dog2")
     assert [only["models"]["m"][name] for name in ("sics", "n", "strays")] == approx([0.8, 4, 0])
     (tmp_path / "m").rename(tmp_path / "dog2")
     said = refusal("dreambench", f"--data={dreambooth}", f"--outputs={tmp_path}/dog2", "--check")
@@ -67,8 +67,8 @@ def test_unos_flat_names_count_subjects_then_prompts(dreambooth, mock, tmp_path)
 
 
 def test_unos_settings_decide_the_case(dreambooth, mock, tmp_path):
-    read_marks(mock)
-    uno_settings(image := mark(tmp_path / "m/0_0.png", 4), "a dog in a hat", "dog2")
+    score_by_colour(mock)
+    uno_settings(image := coloured(tmp_path / "m/0_0.png", 4), "a dog in a hat", "dog2")
     flags = [f"--outputs={tmp_path}/m", f"--judge={mock.url}", "--metrics=sics"]
     bench("dreambench", dreambooth, tmp_path / "out", *flags, status=3)
     assert [row["id"] for row in read_lines(tmp_path / "out/scores/m.jsonl")] == ["dog2/1_0"]
@@ -113,15 +113,15 @@ def hub_download(folder, cases):
 
 
 def test_omnicontext_reads_parquet_and_has_rubrics_for_scenes(mock, tmp_path):
-    marks = {
+    given = {
         ("single_character", "a"): (9, 4),
         ("single_character", "b"): (2, 8),
         ("scene_character_object", "c"): (10, 10),
     }
-    data = hub_download(tmp_path / "OmniContext", marks)
-    for (task, key), scores in marks.items():
-        mark(tmp_path / f"results/m/fullset/{task}/{key}.png", *scores)
-    requests = read_marks(mock, second_for=load_rubric("omnicontext-subject").text)
+    data = hub_download(tmp_path / "OmniContext", given)
+    for (task, key), scores in given.items():
+        coloured(tmp_path / f"results/m/fullset/{task}/{key}.png", *scores)
+    requests = score_by_colour(mock, second_for=load_rubric("omnicontext-subject").text)
     flags = [f"--outputs={tmp_path}/results/m", f"--judge={mock.url}"]
     board = bench("omnicontext", data, tmp_path / "out", *flags)
     # The cases have 6, 4 and 10, so the task types have 5 and 10.
@@ -140,12 +140,12 @@ def test_the_samples_are_scored_and_their_collage_is_not(suite, mock, tmp_path):
     cases = [("single_subject_generation", "key"), ("single_subject_generation", "key_2")]
     for task, key in cases:
         for name, score in {key: 0, f"{key}_0": 6, f"{key}_1": 8}.items():
-            mark(tmp_path / f"m/fullset/{task}/{name}.png", score)
-    requests = read_marks(mock)
+            coloured(tmp_path / f"m/fullset/{task}/{name}.png", score)
+    requests = score_by_colour(mock)
     flags = [f"--outputs={tmp_path}/m", f"--judge={mock.url}"]
     board = bench(suite, hub_download(tmp_path / "data", cases), tmp_path / "out", *flags)
     assert [board["models"]["m"][name] for name in ("overall", "n", "strays")] == approx([7, 4, 0])
-    assert {marks_in(body)[0] for body in requests} == {6, 8}
+    assert {scores_in(body)[0] for body in requests} == {6, 8}
 
 
 def test_a_partial_download_is_refused(tmp_path):

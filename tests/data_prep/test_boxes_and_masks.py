@@ -1,4 +1,4 @@
-"""The data commands keep, check or apply the marks of references."""
+"""The data commands keep, check or apply the boxes and masks of references."""
 
 import csv
 import json
@@ -38,7 +38,7 @@ def row(name, reference, *scores):
         "select --judge=c=tests.marked:FindsColour --min=c=0",
     ],
 )
-def test_a_command_that_rewrites_pairs_keeps_the_marks(command, folder):
+def test_a_command_that_rewrites_pairs_keeps_the_boxes(command, folder):
     pairs = write_rows(folder / "pairs.jsonl", [row("a", [DUCK, DOG], 3)])
     result = helpers.sics("data", *command.split(), pairs, "--out=out/pairs.jsonl")
     assert result.returncode == 0, result.stderr
@@ -47,7 +47,7 @@ def test_a_command_that_rewrites_pairs_keeps_the_marks(command, folder):
     assert result.returncode == 2 and Image.open(folder / "dog-mask.png").size == (80, 60)
 
 
-def test_rows_of_a_table_with_different_marks_are_different_pairs(folder):
+def test_rows_of_a_table_with_different_boxes_are_different_pairs(folder):
     with (folder / "table.csv").open("w", newline="") as file:
         rows = [[json.dumps(r), "no-dog.png", s] for r, s in [(DUCK, 5), ([DOG], 0), (DUCK, 4)]]
         csv.writer(file).writerows([["reference", "generated", "score"], *rows])
@@ -62,7 +62,7 @@ def test_one_id_with_two_boxes_is_refused(folder):
         sics.import_pairs(pairs, "out/pairs.jsonl")
 
 
-def test_raters_see_the_cut_reference_and_their_ratings_come_back_with_its_marks(folder):
+def test_raters_see_the_cut_reference_and_their_ratings_come_back_with_its_boxes(folder):
     pairs = write_rows(folder / "pairs.jsonl", [row("a", DOG)])
     assert helpers.sics("data", "tasks", pairs, "--out=project").returncode == 0
     (task,) = json.loads((folder.parent / "project/tasks.json").read_text())
