@@ -50,9 +50,7 @@ def array_to_image(source: Any) -> Image.Image:
     pixels = _channels_last(pixels, prefer_first=is_tensor)
     if pixels.dtype != np.uint8:
         _check_values(pixels)
-        samples, pixels = pixels, np.empty(pixels.shape, np.uint8)
-        for rows in row_blocks(samples):
-            pixels[rows] = (_to_unit_range(samples[rows]) * 255).round()
+        pixels = (_to_unit_range(pixels) * 255).round().astype(np.uint8)
     return Image.fromarray(pixels)
 
 
@@ -87,23 +85,17 @@ def _to_unit_range(pixels: np.ndarray) -> np.ndarray:
     return pixels / 65535 if pixels.dtype == np.uint16 else pixels.astype(np.float32).clip(0, 1)
 
 
-def row_blocks(samples: np.ndarray) -> list[slice]:
-    """Slices of the rows, so that arithmetic in floats needs little memory."""
-    step = max(1, _BLOCK_PIXELS // samples.shape[1])
-    return [slice(top, top + step) for top in range(0, len(samples), step)]
-
-
 class Levels(NamedTuple):
     black: float
     white: float
 
     def to_bytes(self, samples: np.ndarray) -> np.ndarray:
-        pixels, gain = np.empty(samples.shape, np.uint8), 255 / (self.white - self.black)
-        for rows in row_blocks(samples):
-            with np.errstate(over="ignore", invalid="ignore"):
-                scaled = (samples[rows].astype(np.float32) - self.black) * gain
-            pixels[rows] = np.nan_to_num(scaled).round().clip(0, 255)
-        return pixels
+        with np.errstate(over="ignore", invalid="ignore"):
+            scaled = samples.astype(np.float32)
+            scaled -= self.black
+            scaled *= 255 / (self.white - self.black)
+        np.fmax(scaled, 0, out=scaled)  # this also makes NaN black
+        return np.asarray(scaled.round(out=scaled).clip(0, 255, out=scaled), np.uint8)
 
 
 FULL_RANGES = {"I": Levels(0, 65535), "F": Levels(0, 1)}
@@ -123,7 +115,12 @@ def find_levels(samples: np.ndarray, tile: tuple[int, int] | None = None) -> Lev
         for top in range(0, samples.shape[0], height)
         for left in range(0, samples.shape[1], width)
     )
-    blocks = (part[rows] for part in tiles for rows in row_blocks(part))
+    blocks = (
+        block
+        for part in tiles
+        for rows in [max(1, _BLOCK_PIXELS // part.shape[1])]
+        for block in np.split(part, range(rows, len(part), rows))
+    )
     # Zeros are left out, so that a black background does not count.
     values = np.concatenate([b[np.isfinite(b) & (b != 0)][::step].copy() for b in blocks])
     if not values.size:

@@ -10,7 +10,7 @@ from PIL import Image, ImageChops
 
 from sics.errors import ImageError
 from sics.images.loading import Box, ImageSource, Size, load_sizes
-from sics.images.pixels import Array, row_blocks
+from sics.images.pixels import Array
 
 BACKGROUND = (128, 128, 128)
 """The colour outside a mask."""
@@ -54,7 +54,7 @@ class _Region:
             )
         left, top, *_ = window = _rescale(box, size, mask.size)
         if not (inner := mask.crop(window).getbbox()):
-            raise ImageError("the mask marks nothing inside the box")
+            raise ImageError("the mask is empty inside the box")
         bounds = left + inner[0], top + inner[1], left + inner[2], top + inner[3]
         self._subject = mask.crop(bounds)
         return _rescale(bounds, mask.size, size)
@@ -118,12 +118,9 @@ def _binarise(mask: Image.Image) -> Image.Image:
     values = opacity if is_cutout else _brightness(mask)
     top = float(values.max())
     threshold = max(top, 1) / 2 if mask.mode == "F" or top > _MAX_OBJECT_ID else 0
-    if threshold and not is_cutout:
-        blocks = (values[rows] for rows in row_blocks(values))
-        if sum(np.sum(abs(b - threshold) < 0.8 * threshold) for b in blocks) > values.size / 2:
-            raise ImageError(
-                "it is not black and white. Make the subject white, and the rest black."
-            )
+    is_grey = (values > 0.2 * threshold) & (values < 1.8 * threshold)
+    if not is_cutout and is_grey.mean() > 0.5:
+        raise ImageError("it is not black and white. Make the subject white, and the rest black.")
     return Image.fromarray(values > threshold).convert("L")
 
 

@@ -134,7 +134,7 @@ def test_the_outside_of_a_mask_stays_flat_when_the_reference_is_reduced():
         ({"mask": SHAPE.T}, "^the mask's proportions"),
         ({"mask": SHAPE * 0.1}, "^the mask is empty"),
         ({"mask": PHOTO}, "^mask: it is not black and white"),
-        ({"mask": SHAPE, "box": (62, 0, 80, 60)}, "^the mask marks nothing inside the box"),
+        ({"mask": SHAPE, "box": (62, 0, 80, 60)}, "^the mask is empty inside the box"),
         ({"name": ["duck"]}, "name must be text"),
     ],
 )
