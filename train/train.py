@@ -62,7 +62,7 @@ def train_judge(recipe: Recipe, *, overwrite: bool = False, deepspeed: str | Non
 
 def fit(job: TrainingJob, resumed: Training | None) -> None:
     """Train from the start, or from the checkpoint that `resumed` describes, and save the judge."""
-    from sics.vlm.loading import default_device, load_inputs
+    from sics.vlm.loading import default_device, keep_digits_in_fp32, load_inputs
 
     from .callbacks import StopRequest, ValidateAndSaveCallback, open_metrics
     from .data.collator import check_lengths
@@ -70,7 +70,14 @@ def fit(job: TrainingJob, resumed: Training | None) -> None:
     from .lite.pseudo_labels import pseudo_labelled_pairs
     from .lora import summarise_model
     from .memory import check_cpu_memory, explaining_out_of_memory
-    from .trainer import build_trainer, computes_in_bf16, weights_dtype
+    from .trainer import (
+        JudgeTrainer,
+        build_collator,
+        computes_in_bf16,
+        load_base_model,
+        sft_config,
+        weights_dtype,
+    )
     from .validation import Validator
 
     recipe, ranks, checkpoints = job.recipe, job.ranks, CheckpointManager(job.out)
@@ -106,13 +113,22 @@ def fit(job: TrainingJob, resumed: Training | None) -> None:
     stopped_early = out_of_patience(training.validations, recipe.early_stopping)
     if training.step < job.batch_plan.steps and not stopped_early:
         with explaining_out_of_memory(job), open_metrics(job) as metrics:
-            # 2. Encode each image once, and let a lite judge label more pairs of those images.
-            features.fill(job.data, ranks)
+            # 2. A lite judge labels more pairs of the same images.
             extra_examples = pseudo_labelled_pairs(job)
+
+            # 3. Load the model, and encode each image once. If the model's own encoder is sharded,
+            # or has another precision, a separate one runs first.
+            if separate_encoder := job.zero_stage == 3 or recipe.int8_encoder:
+                features.fill(job.data, ranks)
+            model = load_base_model(job, config := sft_config(job))
+            if not separate_encoder:
+                features.fill(job.data, ranks, model)
             job.data.decoded.release()
 
-            # 3. Load the model and train. The callback validates, saves and stops.
-            trainer = build_trainer(job, inputs, features, extra_examples)
+            # 4. Train. The callback validates, saves and stops.
+            keep_digits_in_fp32(model, inputs.tokenizer)
+            collator = build_collator(job, model, inputs, features)
+            trainer = JudgeTrainer(job, model, config, collator, extra_examples)
             validator = Validator(job, trainer.model, inputs, features)
             if training.step:
                 log.info(f"Resuming after step {training.step}.")
@@ -123,7 +139,7 @@ def fit(job: TrainingJob, resumed: Training | None) -> None:
         stop.exit_if_requested(checkpoints.last())
         training = callback.training
 
-    # 4. The best checkpoint becomes the judge.
+    # 5. The best checkpoint becomes the judge.
     if ranks.is_main:
         _publish(job, training, inputs.processor)
 

@@ -16,7 +16,7 @@ from trl import SFTConfig, SFTTrainer
 
 from sics.recipe import Recipe
 from sics.runtime.devices import has_bf16, has_gpu
-from sics.vlm.loading import can_use_flash_attention, keep_digits_in_fp32, load_weights, nf4_options
+from sics.vlm.loading import can_use_flash_attention, load_weights, nf4_options
 from sics.vlm.plain import PlainInputBuilder
 from sics.vlm.processing import Batch, InputBuilder
 
@@ -170,27 +170,31 @@ class JudgeTrainer(SFTTrainer):
         """Skip TRL's model card. `write_vlm_card` writes the judge's."""
 
 
-def build_trainer(
-    job: TrainingJob, inputs: InputBuilder, features: VisionFeatureCache, extra: list[TrainExample]
-) -> JudgeTrainer:
-    """Load the model, with the attention implementation that its batches need, into a trainer."""
-    recipe, source = job.recipe, job.source
-    config, dtype = sft_config(job), weights_dtype(recipe)
+def _packs_batches(job: TrainingJob) -> bool:
     # In a packed batch, a branch costs one token. Otherwise it repeats its whole example.
     has_branches = any(r.has_probabilities and 10 in r.levels for r in job.data.info.rubrics)
-    packed = source.family.fast and (recipe.group_size > 1 or has_branches)
+    return job.source.family.fast and (job.recipe.group_size > 1 or has_branches)
+
+
+def load_base_model(job: TrainingJob, config: SFTConfig) -> Any:
+    """Load the weights, with the attention implementations that the images and batches need."""
+    recipe, source, dtype = job.recipe, job.source, weights_dtype(job.recipe)
     options: dict[str, Any] = {}
-    if packed:
-        options["attn_implementation"] = ATTENTION
-    elif source.family.fast and recipe.flash_attention and can_use_flash_attention(dtype):
-        options["attn_implementation"] = "flash_attention_2"
+    if source.family.fast:
+        flash = recipe.flash_attention and can_use_flash_attention(dtype)
+        fastest = "flash_attention_2" if flash else "sdpa"
+        text = ATTENTION if _packs_batches(job) else fastest
+        vision = fastest if source.family.packs_images else "sdpa"
+        options["attn_implementation"] = {"": text, "text_config": text, "vision_config": vision}
     if recipe.quantization:
         options |= nf4_options(source, dtype, str(config.device))
-    model = load_weights(source, dtype, **options)
-    keep_digits_in_fp32(model, inputs.tokenizer)
-    collator = Collator(inputs, features, job.data)
-    if packed:
-        collator = PackingCollator(inputs, features, job.data, model)
-    elif isinstance(inputs, PlainInputBuilder):
-        collator = PlainCollator(inputs, features, job.data)
-    return JudgeTrainer(job, model, config, collator, extra)
+    return load_weights(source, dtype, **options)
+
+
+def build_collator(
+    job: TrainingJob, model: Any, inputs: InputBuilder, features: VisionFeatureCache
+) -> Collator:
+    if _packs_batches(job):
+        return PackingCollator(inputs, features, job.data, model)
+    kind = PlainCollator if isinstance(inputs, PlainInputBuilder) else Collator
+    return kind(inputs, features, job.data)

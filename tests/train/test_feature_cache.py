@@ -1,3 +1,5 @@
+import shutil
+from dataclasses import replace
 from statistics import fmean
 
 import pytest
@@ -59,3 +61,19 @@ def test_an_int8_encoding_is_kept_apart_and_matches_int8_scoring(train, data, mo
     verdicts = load_judge(judge, precision="int8").score_batch(item.images for item in items)
     errors = [abs(v.score - item.reply.score) for v, item in zip(verdicts, items, strict=True)]
     assert fmean(errors) == pytest.approx(read_judge_info(judge).training.validation.mae, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_training_encodes_with_its_own_model_and_gets_the_same_features(train, data, monkeypatch):
+    def stored():
+        return {path: path.read_bytes() for path in features_folder().glob("*/*.safetensors")}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(VisionFeatureCache, "_load_encoder", None)
+        judge = train(group_size=2)
+    own = stored()
+    shutil.rmtree(features_folder())
+    source = resolve_model(str(judge))
+    features = VisionFeatureCache(replace(source, adapter=None), load_inputs(source), torch.float32)
+    features.fill(read_training_data(data, Ranks()), Ranks())
+    assert own and stored() == own

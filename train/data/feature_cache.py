@@ -99,13 +99,16 @@ class VisionFeatureCache(FeatureCache[EncodedImage]):
                 problems.append(f"{origin}: {path}: {error}. Remove the row.")
         refuse(ranks.concatenate(problems))
 
-    def fill(self, data: TrainingData, ranks: Ranks) -> None:
-        """Encode what is missing. Each rank takes the images that it has decoded."""
+    def fill(self, data: TrainingData, ranks: Ranks, model: Any = None) -> None:
+        """Encode what is missing. Each rank takes the images that it has decoded.
+
+        Without a `model`, the vision encoder alone is loaded, and is freed afterwards.
+        """
         # The second round has work to do only if the nodes do not share a cache.
         local_shard = set(sorted(data.prints)[ranks.local_index :: ranks.local_count])
         for paths in (data.decoded.paths, local_shard):
             if missing := self._missing(data, paths):
-                self._encode(data, missing)
+                self._encode(data, missing, model)
                 torch.cuda.empty_cache()
             ranks.wait()
 
@@ -117,8 +120,11 @@ class VisionFeatureCache(FeatureCache[EncodedImage]):
                 images.setdefault(data.prints[path], (path, item.origin))
         return {key: image for key, image in images.items() if key not in self}
 
-    def _encode(self, data: TrainingData, images: dict[str, tuple[Path, str]]) -> None:
-        model = self._load_encoder() if self._source.family.fast else None
+    def _encode(self, data: TrainingData, images: dict[str, tuple[Path, str]], model: Any) -> None:
+        if not self._source.family.fast:
+            model = None  # the features are the pixels
+        else:
+            model = model.to(default_device()) if model else self._load_encoder()
         device = model.device if model else torch.device("cpu")
         crop, budget = load_cropper(self._source.prompting), self._max_pixels
         prepared = (
