@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from sics.io.files import check_outputs, staged, write_text
+from sics.io.files import check_outputs, staged
 from sics.io.outputs import NOT_OURS, Claim, claim, has_signature
 from sics.reports.gallery import (
     GALLERY_FILE,
@@ -89,7 +89,8 @@ class ReportFolder:
                 texts[REPORT_FILE] = render_page(report.title, report.page)
                 texts[self.json_file] = report.results.model_dump_json(indent=2)
                 for file, text in texts.items():
-                    write_text(scratch / name / file, text)
+                    (path := scratch / name / file).parent.mkdir(parents=True, exist_ok=True)
+                    path.write_text(text, encoding="utf-8")
 
     def _parts(self, out: Path) -> list[Path]:
         return list(out.glob(f"{self.part_prefix}*/")) if self.part_prefix else []

@@ -50,6 +50,7 @@ def written(folder):
     return {row["id"]: row for row in read_lines(folder / "out.jsonl")}
 
 
+@pytest.mark.slow
 def test_captions_are_not_captioned_again(caption, asked, tmp_path):
     assert caption().returncode == 0
     calls = len(asked)
@@ -77,6 +78,7 @@ def test_an_image_gets_a_caption_per_pass_and_one_that_joins_them(caption, asked
     assert not any("<image>" in text for _, text, _ in asked)
 
 
+@pytest.mark.slow
 def test_calls_are_counted_first_capped_and_paid_for_once(caption, asked, tmp_path):
     assert "At most 14 calls" in caption("--translate=zh", "--dry-run").stdout
     assert asked == [] and not (tmp_path / "out.jsonl").exists()
@@ -204,6 +206,7 @@ def test_a_teacher_scores_the_generated_images_of_pairs_that_it_has_rated(mock, 
         assert [label["rubric"] for label in row["ratings"]] == ["sics", "flux-reason"]
 
 
+@pytest.mark.slow
 def test_the_manual_takes_photos_to_a_leaderboard(mock, asked, embedder, tmp_path):
     (tmp_path / "photos").mkdir()
     for seed in range(24):

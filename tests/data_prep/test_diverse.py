@@ -19,12 +19,14 @@ def test_each_cluster_gives_its_middle_however_small_it_is():
         assert nearest_to_centres(np.vstack(groups), 20, seed) == middles
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(*[st.integers(0, 3)] * 2), min_size=1), st.integers(1, 9), st.integers())
 def test_the_picks_are_distinct_and_as_many_as_possible(points, count, seed):
     picks = nearest_to_centres(np.array(points, np.float32), count, seed)
     assert len({points[index] for index in picks}) == len(picks) == min(count, len(set(points)))
 
 
+@pytest.mark.slow
 def test_a_prompts_vector_is_its_mean_state_in_any_batch(embedder, monkeypatch):
     import torch
     import transformers

@@ -29,6 +29,7 @@ def ratings(folder):
     return [[(r.rater, r.score, r.source, r.explanation) for r in p.ratings] for p in pairs]
 
 
+@pytest.mark.slow
 def test_a_panel_counts_first_honours_the_cap_and_pays_once(label, mock, tmp_path):
     assert label("--model=4", "--dry-run").stdout.startswith("12 calls to make (6 to 2, 6 to 4)")
     assert mock.asked == [] and not (tmp_path / "out.jsonl").exists()
@@ -56,6 +57,7 @@ def test_a_refusal_is_kept_with_its_reason_and_not_paid_for_again(label, mock, t
     assert first.ratings == [] and "cannot compare" in first.others["unlabelled"]["2"]
 
 
+@pytest.mark.slow
 def test_a_local_teacher_labels_two_folders_and_a_baseline_cannot(judge, dinov2, tmp_path):
     pair_rows(tmp_path / "outputs", subjects=2)
     (tmp_path / "references").mkdir()

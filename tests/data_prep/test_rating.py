@@ -60,6 +60,7 @@ def unrated(path):
     return write_rows(path, [row | {"ratings": []} for row in read_lines(path)])
 
 
+@pytest.mark.slow
 def test_three_raters_outlast_a_killed_server_and_their_file_trains_a_judge(
     siglip, warm_sics, tmp_path
 ):
@@ -129,6 +130,7 @@ def test_three_raters_outlast_a_killed_server_and_their_file_trains_a_judge(
     assert "judge is already trained" in sics_process(*words, command=warm_sics).stderr
 
 
+@pytest.mark.slow
 def test_a_choice_is_blind_stored_for_the_right_side_and_guarded(tmp_path):
     rows = [row | {"generator": "secret"} for row in pair_rows(tmp_path, subjects=4, each=2)]
     (text := PngImagePlugin.PngInfo()).add_text("comment", "secret")
@@ -179,6 +181,7 @@ def test_no_other_file_is_overwritten(out, cause, tmp_path):
     assert result.returncode == 2 and cause in result.stderr
 
 
+@pytest.mark.slow
 def test_answers_are_added_to_a_teachers_file_through_its_link(tmp_path):
     rows = pair_rows(tmp_path, subjects=2)
     teacher = [row | {"ratings": [rating(3, rater="t", source="model")], "own": 1} for row in rows]
@@ -210,6 +213,7 @@ def test_a_second_round_asks_only_the_people_who_have_not_rated(tmp_path):
     assert [queue.resume(RaterRequest(rater=name))["left"] for name in "Ab"] == [0, 15]
 
 
+@pytest.mark.slow
 def test_each_dimension_of_a_prompt_without_a_reference_is_rated_by_keys_or_clicks(tmp_path):
     roles, names = {"prompt": "Prompt:", "generated": "Image:"}, ["layout", MARKUP]
     rubric = {"name": "own", "text": "Rate", "roles": roles, "scale": [1, 10], "dimensions": names}
@@ -252,6 +256,7 @@ def test_each_dimension_of_a_prompt_without_a_reference_is_rated_by_keys_or_clic
     assert own == [(4.5, 2, 7, (1, 10)), (6.5, 10, 3, (1, 10))]
 
 
+@pytest.mark.slow
 def test_a_rubric_that_shows_the_prompt_compares_only_outputs_of_one_prompt(tmp_path):
     rows = pair_rows(tmp_path, subjects=1, each=4)
     rows = [row | {"reference": [], "prompt": text} for row, text in zip(rows, "abac", strict=True)]

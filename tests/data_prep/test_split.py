@@ -2,6 +2,7 @@ from collections import Counter
 from itertools import combinations
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -39,6 +40,7 @@ def test_the_seed_decides_the_subjects_and_the_shares_their_number():
     assert (len(first.train), len(first.validation), len(first.test)) == (21, 3, 6)
 
 
+@pytest.mark.slow
 def test_the_sample_is_seeded_covers_the_scale_and_reuses_its_images(tmp_path):
     first, again = (draw_sample(tmp_path / name, subjects=8) for name in "ab")
     assert first.read_text() == again.read_text()

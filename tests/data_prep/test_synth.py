@@ -54,6 +54,7 @@ def photos(dinov2, tmp_path):
     return tmp_path / "photos"
 
 
+@pytest.mark.slow
 def test_a_derived_image_stays_on_its_subjects_side(photos, tmp_path):
     pairs = synthesise(photos, tmp_path / "out")
     kinds = {(p.others["kind"], p.ratings[0].score, p.ratings[0].source) for p in pairs}
@@ -69,6 +70,7 @@ def test_a_derived_image_stays_on_its_subjects_side(photos, tmp_path):
     assert crossing and list(info.dropped.values()) == [crossing]
 
 
+@pytest.mark.slow
 def test_classes_come_from_a_file_and_a_seed_repeats_the_images(photos, tmp_path):
     (classes := tmp_path / "classes.csv").write_text("Subject;Class\nCat;pet\ndog; pet\n")
     first, again = (

@@ -48,6 +48,7 @@ def test_copies_of_a_subjects_pairs_do_not_narrow_the_interval_and_a_seed_fixes_
     assert interval(5, seed=0) == pytest.approx(interval(1, seed=0)) != interval(1, seed=1)
 
 
+@pytest.mark.slow
 def test_the_intervals_cover_the_truth_and_seldom_part_equal_judges():
     script = runpy.run_path(Path(__file__).parents[2] / "scripts/simulate_intervals.py")
     shares = script["simulate"](subjects=12, uneven=False, trials=200)

@@ -291,6 +291,7 @@ for moves in range(9):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="it kills forked processes")
 def test_the_next_run_finishes_a_change_that_was_killed_at_any_move():
     subprocess.run([sys.executable, "-P", "-c", KILLED_SWAP], check=True)

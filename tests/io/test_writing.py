@@ -145,6 +145,7 @@ def test_a_folder_in_the_way_is_not_deleted(tmp_path):
     assert contents(tmp_path) == {"b/mine": b"mine"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "change"),
     [
@@ -161,7 +162,7 @@ def test_a_report_that_fills_the_disk_leaves_the_earlier_one_whole(
     before = contents(project / "out")
     shutil.rmtree("cache")
     mock.answer = lambda _: (200, {"choices": [{"message": {"content": '{"score": 4}'}}]})
-    monkeypatch.setattr(Path, "write_text", raising(errno.ENOSPC))  # the page, after the tables
+    monkeypatch.setattr(Path, "write_text", raising(errno.ENOSPC))  # the tables, after the scores
     result = sics(*words, change)
     assert result.returncode == 1 and "cannot write to out: the disk is full" in result.stderr
     assert contents(project / "out") == before
@@ -175,6 +176,7 @@ class Constant(Judge):
         return self.value
 
 
+@pytest.mark.slow
 def test_scores_that_no_cache_has_outlive_a_failed_report(project):
     for score, kept in [(1, "j.jsonl"), (2, "j.unfinished")]:
         with pytest.raises(TypeError):
@@ -212,6 +214,7 @@ def test_each_librarys_error_for_a_full_disk_is_recognised(library, tmp_path):
     assert isinstance(caught.value, OSError) and caught.value.errno == errno.ENOSPC
 
 
+@pytest.mark.slow
 @needs_full_device
 def test_results_that_cannot_be_printed_get_one_message():
     with FULL.open("w") as full:
@@ -226,6 +229,7 @@ def test_a_download_that_fills_the_disk_is_not_blamed_on_the_network(monkeypatch
         fetch_model("owner/model")
 
 
+@pytest.mark.slow
 @needs_full_device
 def test_training_that_fills_the_disk_keeps_its_checkpoint(qwen, data, tmp_path, monkeypatch):
     import torch

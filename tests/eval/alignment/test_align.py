@@ -85,6 +85,7 @@ def test_the_page_needs_no_other_file_and_names_stay_text(tmp_path):
     assert set(re.findall(r'(?:src|href)="(\w*)', page)) == {"data", "gallery"}
 
 
+@pytest.mark.slow
 def test_a_judges_scores_are_kept_and_give_the_same_report(pairs_file, dinov2, tmp_path):
     live = align(pairs_file, tmp_path, judges={"../base": JudgeSpec("dinov2")})
     (kept,) = (tmp_path / "scores").iterdir()
@@ -92,6 +93,7 @@ def test_a_judges_scores_are_kept_and_give_the_same_report(pairs_file, dinov2, t
     assert align(pairs_file, tmp_path, scores={"../base": kept}).judges == live.judges
 
 
+@pytest.mark.slow
 def test_the_table_is_printed_in_any_locale(tmp_path):
     words = ["align", pairs_in(tmp_path), f"--scores=é={scores_in(tmp_path, SCORES)}", "--out=."]
     result = sics_process(*words, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "ascii"})
@@ -141,6 +143,7 @@ def test_the_gate_holds_every_judge_or_the_named_one(gate, status, said, tmp_pat
     assert (result.returncode, said in result.stderr) == (status, True)
 
 
+@pytest.mark.slow
 def test_the_tables_go_to_wandb(tmp_path):
     words = [pairs_in(tmp_path), f"--scores={scores_in(tmp_path, SCORES)}", "--by=subject"]
     env = os.environ | {"WANDB_DIR": str(tmp_path)}
@@ -179,6 +182,7 @@ def test_an_option_that_cannot_be_met_is_refused(options, said, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_an_image_that_the_first_release_fingerprinted_unconverted_overlaps(judge, data, tmp_path):
     rows = pair_rows(tmp_path, subjects=3, first=20)
     seen = Image.open(data / read_lines(data / "train.jsonl")[0]["images"][1])
@@ -189,6 +193,7 @@ def test_an_image_that_the_first_release_fingerprinted_unconverted_overlaps(judg
     assert (overlap.images, overlap.pairs) == (1, [rows[4]["id"]])
 
 
+@pytest.mark.slow
 def test_overlap_with_training_heads_the_report(judge, pairs_file, data, tmp_path):
     rows = pair_rows(tmp_path, subjects=3, first=20)
     seen = read_lines(data / "train.jsonl")[0]

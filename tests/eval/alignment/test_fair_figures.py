@@ -93,6 +93,7 @@ def test_a_judge_is_trusted_only_if_the_pairs_are_known_to_be_held_out(
     assert judge.trust == trust and note in (judge.trust_note or "")
 
 
+@pytest.mark.slow
 def test_validation_pairs_are_not_held_out_and_pass_no_gate(judge, data, pairs_file, tmp_path):
     rows = read_lines(pairs_file)
     scores = [{"id": row["id"], "score": row["ratings"][0]["score"]} for row in rows]

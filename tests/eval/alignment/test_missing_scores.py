@@ -12,6 +12,7 @@ from sics.eval.bootstrap import Bootstrap
 from tests.helpers import rating
 
 
+@pytest.mark.slow
 @given(st.integers(0, 999), st.sampled_from([2, 6, 1000]), st.sampled_from([2, 11, 1000]))
 def test_subtracting_a_gap_gives_the_resamples_of_the_remaining_pairs(seed, scores, levels):
     random, subjects = np.random.default_rng(seed), np.arange(40) // 8

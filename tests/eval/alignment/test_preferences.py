@@ -14,6 +14,7 @@ def prefers(row, other, *results):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rated", [False, True])
 def test_accuracy_leaves_ties_out_and_counts_equal_scores_as_half(rated, tmp_path):
     rows = pair_rows(tmp_path, subjects=4)

@@ -81,6 +81,7 @@ def test_a_subject_without_colour_gets_no_grey_or_recoloured_copy(probes, colour
     assert outcomes["grey copy"].note == (None if colourful else "no subject is colourful")
 
 
+@pytest.mark.slow
 def test_the_page_shows_each_judges_probes(pairs_file, dinov2, judge, tmp_path):
     judges = {"base": JudgeSpec("dinov2"), "mine": JudgeSpec(str(judge))}
     alignment = align(pairs_file, tmp_path, judges=judges, probes=True)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from sics.eval.alignment.run import align
@@ -9,6 +10,7 @@ from tests.helpers import pair_rows, rating, read_lines, write_rows
 from tests.pages import MARKUP, offline_page
 
 
+@pytest.mark.slow
 def test_the_page_draws_offline_and_shows_markup_as_text(tmp_path):
     rows, scores = pair_rows(tmp_path), []
     for i, row in enumerate(rows):
@@ -32,6 +34,7 @@ def test_the_worst_are_those_out_of_order_on_any_scale():
     assert [pair.id for pair, _ in worst(pairs, scores)] == ["2", "4"]
 
 
+@pytest.mark.slow
 def test_a_judge_is_asked_to_explain_only_the_worst(judge, pairs_file, tmp_path):
     align(pairs_file, tmp_path, judges={"j": JudgeSpec(str(judge))})
     rows = read_lines(tmp_path / "scores/j.jsonl")

@@ -161,6 +161,7 @@ def test_one_rubric_is_selected_gated_and_replaces_the_earlier_report(tmp_path):
     assert "no rating has the rubric sics" in sics(*words, "--rubric=sics").stderr
 
 
+@pytest.mark.slow
 def test_a_rubric_that_is_not_shipped_is_found_in_the_judge(tmp_path):
     own = Rubric(**load_rubric(PROMPT).model_dump() | {"name": f"../{MARKUP}"})
     pairs = write_rows(tmp_path / "p.jsonl", mixed_rows(tmp_path, own.name))
@@ -176,6 +177,7 @@ def test_a_rubric_that_is_not_shipped_is_found_in_the_judge(tmp_path):
         assert "24 " in page.get_by_role("status").inner_text()
 
 
+@pytest.mark.slow
 def test_probes_and_the_leakage_check_accept_a_rubric_with_no_reference(judge, data, tmp_path):
     rows = [row for row in mixed_rows(tmp_path) if "prompt" in row]
     seen = data / read_lines(data / "train.jsonl")[0]["images"][1]

@@ -82,6 +82,7 @@ def test_a_checkpoint_that_copies_its_one_reference_is_not_best(compare, mock, t
     assert "Share of copies by step" in (tmp_path / "out/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_gallery_shows_every_failure_and_enlarges_it(compare, tmp_path):
     two_models(tmp_path)
     compare("refs", "good", "<b>bad</b>=bad")
@@ -103,6 +104,7 @@ def test_the_gallery_shows_every_failure_and_enlarges_it(compare, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_a_long_name_hides_no_figure_on_a_phone_and_old_pictures_go(compare, tmp_path):
     two_models(tmp_path)
     compare("refs", "good", "bad")
@@ -146,6 +148,7 @@ def test_the_paired_difference_leaves_out_the_images_that_one_model_lacks(compar
     assert (lead["cases"], lead["difference"]) == (3, pytest.approx(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [1, -0.1])
 def test_a_judge_of_an_unknown_scale_is_refused_and_not_clipped(factor, compare, tmp_path):
     class Unscaled(Judge):

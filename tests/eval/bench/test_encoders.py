@@ -84,6 +84,7 @@ def test_dsh_with_every_metric_has_a_front_and_other_weights(dsh_data, clip, hps
     assert "Subject against prompt" in page and "survive other weights" in page
 
 
+@pytest.mark.slow
 def test_dreambench_compares_with_every_photo_and_drops_the_trigger(clip, dinov2, mock, tmp_path):
     score_by_colour(mock)
     photos = [save(tmp_path / f"dataset/dog2/0{n}.png", picture(n)) for n in range(2)]

@@ -114,6 +114,7 @@ def test_every_suite_with_references_ranks_by_a_metric_without_copies(name):
     assert suite.without_copies() == suite
 
 
+@pytest.mark.slow
 def test_a_lead_that_is_barely_clear_for_two_models_is_a_tie_among_many(run, mock, tmp_path):
     score_by_colour(mock)
     outputs(tmp_path / "a", [[4, 4]] * 7 + [[3, 3]] * 4 + [[2, 2]])
@@ -135,6 +136,7 @@ def test_a_model_with_no_score_at_all_has_no_rank(run, mock, tmp_path):
     assert run("mute", status=3)["ranked_by"] is None
 
 
+@pytest.mark.slow
 def test_ranks_that_subjects_cannot_tell_apart_are_tied(run, mock, tmp_path):
     score_by_colour(mock)
     outputs(tmp_path / "a", [[5, 5], [3, 3]] * 5 + [[5, 5], [4, 4]])

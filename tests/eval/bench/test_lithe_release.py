@@ -95,6 +95,7 @@ def generate(clone, method, seed=42):
         )
 
 
+@pytest.mark.slow
 def test_each_methods_images_are_judged_with_its_own_prompts(clone, mock, tmp_path):
     def answer(body):
         score = 5 if "as trigger" in text_of(body) else 2

@@ -1,9 +1,11 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.eval.bench.runs import bench, custom_suite, outputs, score_by_colour
 from tests.pages import MARKUP, offline_page
 
 
+@pytest.mark.slow
 def test_the_page_draws_offline_and_shows_markup_as_text(mock, tmp_path):
     score_by_colour(mock, explanation=MARKUP)
     data = custom_suite(tmp_path / "data", prompt=MARKUP, **{MARKUP: MARKUP})

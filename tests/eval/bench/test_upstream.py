@@ -51,6 +51,7 @@ def uno_settings(image, prompt, *subjects, **settings):
     image.with_suffix(".json").write_text(json.dumps(fields | settings))
 
 
+@pytest.mark.slow
 def test_unos_flat_names_count_subjects_then_prompts(dreambooth, mock, tmp_path):
     score_by_colour(mock)
     for case, score in enumerate((1, 1, 5, 3)):
