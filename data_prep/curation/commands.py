@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -10,7 +10,7 @@ from sics.cli import options
 from sics.errors import UNSCORED_STATUS, InputError, PairError, refuse
 from sics.io.outputs import claim
 from sics.io.spreadsheets import as_number, plain_name
-from sics.judges.registry import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT, is_endpoint, load_judge
+from sics.judges.registry import is_endpoint, load_judge
 from sics.pairs import pair_files, pair_row, read_pairs
 from sics.runtime.logs import counted, log
 from sics.scoring.run import CappedCalls
@@ -22,7 +22,9 @@ _DEFAULT_THRESHOLD = 7.0
 _LABEL_FIRST = "Score the images first, with `sics data label IMAGES --rubric flux-reason`."
 
 
+@options.scoring_flags(*options.ENDPOINT_FLAGS)
 def caption(
+    scoring: options.ScoringFlags,
     pairs: Annotated[Path, typer.Argument(help="Images labelled with the rubric flux-reason.")],
     out: Annotated[Path, typer.Option(help="The pairs file to write, with one row per caption.")],
     judge: Annotated[str, typer.Option(help="An endpoint's URL.")],
@@ -41,10 +43,6 @@ def caption(
     ] = None,
     max_calls: options.MaxCallsOption = None,
     dry_run: options.CountCallsOption = False,
-    concurrency: options.ConcurrencyOption = DEFAULT_CONCURRENCY,
-    timeout: options.TimeoutOption = DEFAULT_TIMEOUT,
-    max_tokens: options.MaxTokensOption = None,
-    max_pixels: options.MaxPixelsOption = None,
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Caption each image for the characteristics that it passed, and join the captions."""
@@ -74,10 +72,8 @@ def caption(
         raise InputError(f"{pairs} has no scores for the six characteristics. {_LABEL_FIRST}")
     if not (images := passed_images(rows, thresholds)):
         raise InputError(f"no image in {pairs} passed a characteristic. Lower --min.")
-    limits: dict[str, Any] = {"max_tokens": max_tokens, "max_pixels": max_pixels}
-    limits["concurrency"] = concurrency
-    checker = load_judge(judge, model=model, rubric=ALIGNMENT_RUBRIC, timeout=timeout, **limits)
-    writer = Endpoint(judge, model, None, None, timeout=timeout, **limits)
+    checker = load_judge(judge, model=model, rubric=ALIGNMENT_RUBRIC, **scoring.for_endpoint)
+    writer = Endpoint(judge, model, **scoring.for_endpoint)
     captioning = Captioning(images, writer, checker, min_alignment, languages)
     given = [pair_row(row, out.parent) for row in rows]
     with claim(out, inputs=inputs, overwrite=overwrite) as output:

@@ -7,11 +7,9 @@ import typer
 
 from sics.cli import options
 from sics.cli.options import settings
-from sics.cli.processes import on_ranks
 from sics.errors import UNSCORED_STATUS, InputError, refuse
 from sics.io.outputs import claim
 from sics.io.spreadsheets import as_number
-from sics.judges.registry import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT
 from sics.judges.specs import is_named_by_host, name_files, name_judges
 from sics.pairs import pair_files, pair_row, read_pairs
 from sics.runtime.logs import counted, log
@@ -30,8 +28,9 @@ from .teacher import Labelling
 PROMPT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-@on_ranks
+@options.scoring_flags(*options.ENDPOINT_FLAGS, *options.LOCAL_FLAGS, "processes")
 def label(
+    scoring: options.ScoringFlags,
     out: PairsOut,
     judge: Annotated[list[str], typer.Option(metavar="[NAME=]JUDGE", help="Repeatable.")],
     pairs: Annotated[
@@ -48,15 +47,7 @@ def label(
         bool, typer.Option("--also-rated", help="Also label pairs that people have rated.")
     ] = False,
     rubric: options.RubricOption = None,
-    concurrency: options.ConcurrencyOption = DEFAULT_CONCURRENCY,
-    timeout: options.TimeoutOption = DEFAULT_TIMEOUT,
-    device: options.DeviceOption = None,
-    precision: options.PrecisionOption = "auto",
-    max_tokens: options.MaxTokensOption = None,
-    max_pixels: options.MaxPixelsOption = None,
     pattern: options.PatternOption = None,
-    batch_size: options.BatchSizeOption = None,
-    processes: options.ScoringProcessesOption = None,
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Score and explain pairs with one or more teacher models."""
@@ -69,12 +60,10 @@ def label(
             "give either a pairs file or a folder, or both --references and --outputs."
         )
     inputs = [*filter(None, [pairs]), *(image for p in rows for image in pair_files(p))]
-    load_options = {"concurrency": concurrency, "timeout": timeout, "device": device}
-    load_options |= {"max_tokens": max_tokens, "max_pixels": max_pixels, "batch_size": batch_size}
     with claim(out, inputs=inputs, overwrite=overwrite) as output:
         teachers = {}
         for name, spec in name_judges(judge, model or []).items():
-            teacher = spec.load(rubric=rubric, precision=precision, **load_options)
+            teacher = spec.load(rubric=rubric, **scoring.for_judge)
             use_model_name = is_named_by_host(name, spec) and teacher.name not in teachers
             teachers[teacher.name if use_model_name else name] = teacher.known_as(name)
         labelling = Labelling(rows, teachers, also_rated)
@@ -112,7 +101,9 @@ def label(
         raise typer.Exit(UNSCORED_STATUS)
 
 
+@options.scoring_flags("max_tokens", "max_pixels")
 def select(
+    scoring: options.ScoringFlags,
     pairs: PairsArgument,
     out: PairsOut,
     count: Annotated[
@@ -125,8 +116,6 @@ def select(
     scores: options.ScoresOption = None,
     model: options.ModelsOption = None,
     rubric: options.RubricOption = None,
-    max_tokens: options.MaxTokensOption = None,
-    max_pixels: options.MaxPixelsOption = None,
     maximum: Annotated[
         Repeated, typer.Option("--max", metavar="NAME=VALUE", help="An upper limit. Repeatable.")
     ] = None,
@@ -181,7 +170,7 @@ def select(
             output.check_rows(given)
         by_judge = {name: read_scores(path, name, rows) for name, path in files.items()}
         for name, spec in judges.items():
-            scorer = spec.load(rubric=rubric, max_tokens=max_tokens, max_pixels=max_pixels)
+            scorer = spec.load(rubric=rubric, **scoring.for_judge)
             by_judge[name] = score_pairs(scorer.known_as(name), rows)
         if thresholds or maxima:
             selected, dropped = picking.at_least(rows, by_judge, thresholds, maxima)

@@ -8,10 +8,8 @@ import typer
 
 from sics.cli import options
 from sics.cli.options import settings
-from sics.cli.processes import on_ranks
 from sics.errors import GATE_STATUS, UNSCORED_STATUS, InputError, attempt
 from sics.io.spreadsheets import as_number, as_scale
-from sics.judges.registry import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT
 from sics.judges.specs import name_files, name_judges, split_name
 from sics.runtime.extras import require
 from sics.runtime.logs import log
@@ -27,8 +25,9 @@ def _repeatable(metavar: str, text: str) -> object:
 
 
 @app.command()
-@on_ranks
+@options.scoring_flags()
 def align(
+    scoring: options.ScoringFlags,
     pairs: Annotated[Path, typer.Argument(help="A pairs file with ratings.")],
     out: Annotated[Path, typer.Option(help="The folder for the report and its tables.")],
     judge: options.JudgesOption = None,
@@ -55,18 +54,9 @@ def align(
     rubric: Annotated[
         Repeated, _repeatable("RUBRIC", "A rubric's name or file. Default: those of the ratings.")
     ] = None,
-    no_cache: options.NoCacheOption = False,
-    concurrency: options.ConcurrencyOption = DEFAULT_CONCURRENCY,
-    timeout: options.TimeoutOption = DEFAULT_TIMEOUT,
-    device: options.DeviceOption = None,
-    precision: options.PrecisionOption = "auto",
-    max_tokens: options.MaxTokensOption = None,
-    max_pixels: options.MaxPixelsOption = None,
     trust_kendall: Annotated[
         float, typer.Option(help="Trust a judge where the whole interval of τ is at least this.")
     ] = DEFAULT_TRUST_KENDALL,
-    batch_size: options.BatchSizeOption = None,
-    processes: options.ScoringProcessesOption = None,
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Report how well judges agree with the ratings."""
@@ -92,16 +82,10 @@ def align(
         probes=probes,
         seed=seed,
         rubric=rubric,
-        cache=not no_cache,
+        cache=not scoring.no_cache,
         overwrite=overwrite,
         trust_kendall=trust_kendall,
-        concurrency=concurrency,
-        timeout=timeout,
-        max_tokens=max_tokens,
-        max_pixels=max_pixels,
-        device=device,
-        precision=precision,
-        batch_size=batch_size,
+        **scoring.for_judge,
     )
     print(summary(report))
     log.info(f"Report: {out / REPORT_FILE}")

@@ -10,9 +10,8 @@ import typer
 
 from sics.chat.prompts import MAX_REFERENCES
 from sics.cli import options
-from sics.cli.processes import on_ranks
 from sics.errors import UNSCORED_STATUS, InputError, refuse
-from sics.judges.registry import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT, is_endpoint
+from sics.judges.registry import is_endpoint
 from sics.judges.specs import name_files, name_judges, split_name
 from sics.output_folders import name_folders
 from sics.reports.html import REPORT_FILE
@@ -39,8 +38,9 @@ GridOption = Annotated[
 ]
 
 
-@on_ranks
+@options.scoring_flags()
 def run_suite(
+    scoring: options.ScoringFlags,
     context: typer.Context,
     data: Annotated[Path, typer.Option(help="The suite's folder, or its manifest.")],
     more: Annotated[Repeated, typer.Argument(hidden=True, metavar="")] = None,
@@ -72,13 +72,6 @@ def run_suite(
         str, typer.Option(help="OpenCLIP's name for the HPS model, or its JSON file.")
     ] = MetricModels.hps_architecture,
     model: options.ModelsOption = None,
-    no_cache: options.NoCacheOption = False,
-    concurrency: options.ConcurrencyOption = DEFAULT_CONCURRENCY,
-    timeout: options.TimeoutOption = DEFAULT_TIMEOUT,
-    device: options.DeviceOption = None,
-    precision: options.PrecisionOption = "auto",
-    max_tokens: options.MaxTokensOption = None,
-    max_pixels: options.MaxPixelsOption = None,
     trained: Annotated[
         Repeated, typer.Option(metavar="NAME=FOLDER", help="The judge behind a URL, for overlap.")
     ] = None,
@@ -86,8 +79,6 @@ def run_suite(
     allow_copies: Annotated[
         bool, typer.Option("--allow-copies", help="Rank copies by their scores, as for editing.")
     ] = False,
-    batch_size: options.BatchSizeOption = None,
-    processes: options.ScoringProcessesOption = None,
     overwrite: options.OverwriteOption = False,
 ) -> None:
     from .outputs import Grid
@@ -136,15 +127,9 @@ def run_suite(
         trained={name or folder: folder for name, folder in map(split_name, trained or [])},
         grid=grid,
         allow_copies=allow_copies,
-        cache=not no_cache,
+        cache=not scoring.no_cache,
         overwrite=overwrite,
-        concurrency=concurrency,
-        timeout=timeout,
-        max_tokens=max_tokens,
-        max_pixels=max_pixels,
-        device=device,
-        precision=precision,
-        batch_size=batch_size,
+        **scoring.for_judge,
     )
     _print_results(board, suite.without_copies(), out)
 
@@ -172,8 +157,9 @@ def _print_results(board: "Leaderboard", suite: Suite, out: Path) -> None:
 
 
 @app.command()
-@on_ranks
+@options.scoring_flags()
 def compare(
+    scoring: options.ScoringFlags,
     references: Annotated[
         Path, typer.Argument(help="One photo, or a folder with a photo or a folder per subject.")
     ],
@@ -191,15 +177,6 @@ def compare(
     ] = None,
     rubric: options.RubricOption = None,
     model: options.ModelsOption = None,
-    no_cache: options.NoCacheOption = False,
-    concurrency: options.ConcurrencyOption = DEFAULT_CONCURRENCY,
-    timeout: options.TimeoutOption = DEFAULT_TIMEOUT,
-    device: options.DeviceOption = None,
-    precision: options.PrecisionOption = "auto",
-    max_tokens: options.MaxTokensOption = None,
-    max_pixels: options.MaxPixelsOption = None,
-    batch_size: options.BatchSizeOption = None,
-    processes: options.ScoringProcessesOption = None,
     grid: GridOption = None,
     overwrite: options.OverwriteOption = False,
 ) -> None:
@@ -220,15 +197,9 @@ def compare(
         max_references=max_references,
         grid=grid,
         rubric=rubric,
-        cache=not no_cache,
+        cache=not scoring.no_cache,
         overwrite=overwrite,
-        concurrency=concurrency,
-        timeout=timeout,
-        max_tokens=max_tokens,
-        max_pixels=max_pixels,
-        device=device,
-        precision=precision,
-        batch_size=batch_size,
+        **scoring.for_judge,
     )
     _print_results(board, comparison_suite(load_rubric(rubric)), out)
 
@@ -238,7 +209,9 @@ for _suite in SUITES.values():
 
 
 @bench.command()
+@options.scoring_flags("no_cache", *options.ENDPOINT_FLAGS)
 def build(
+    scoring: options.ScoringFlags,
     photos: Annotated[Path, typer.Argument(help="One photo, or one subfolder, per subject.")],
     judge: Annotated[str, typer.Option(metavar="URL", help="The endpoint of a strong model.")],
     out: Annotated[Path, typer.Option(help="The folder for the suite.")],
@@ -249,11 +222,6 @@ def build(
         float, typer.Option(min=0, max=1, help="Minimum fraction of the frame the subject fills.")
     ] = 0.1,
     overwrite: options.OverwriteOption = False,
-    no_cache: options.NoCacheOption = False,
-    concurrency: options.ConcurrencyOption = DEFAULT_CONCURRENCY,
-    timeout: options.TimeoutOption = DEFAULT_TIMEOUT,
-    max_tokens: options.MaxTokensOption = None,
-    max_pixels: options.MaxPixelsOption = None,
 ) -> None:
     """Make a DSH-style suite from photos, for `sics bench custom`."""
     from sics.chat.endpoint import Endpoint
@@ -266,10 +234,10 @@ def build(
     with claim_built_suite(cases, overwrite) as output:
         if not is_endpoint(judge):
             raise InputError("give an endpoint's URL as --judge.")
-        annotator = annotation_task(
-            Endpoint(judge, model, None, None, concurrency, timeout, max_tokens, max_pixels)
+        annotator = annotation_task(Endpoint(judge, model, **scoring.for_endpoint))
+        unanswered = build_suite(
+            photos.expanduser(), annotator, filters, output, not scoring.no_cache
         )
-        unanswered = build_suite(photos.expanduser(), annotator, filters, output, not no_cache)
     review(out, overwrite)
     if unanswered:
         raise typer.Exit(UNSCORED_STATUS)

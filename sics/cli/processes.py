@@ -2,12 +2,10 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import wraps
 from importlib.util import find_spec
-from typing import Any, ParamSpec
 
 import typer
 
@@ -25,8 +23,6 @@ from sics.runtime.torchrun import (
 )
 from sics.scoring.distributed import dismiss_other_ranks, gather, leave_group, scoring_together
 
-Arguments = ParamSpec("Arguments")
-
 _TIME_TO_JOIN = timedelta(minutes=10)
 # A rank may finish its share days before another. `failing_together` notices a lost one.
 _TIME_TO_WAIT = timedelta(days=20)
@@ -34,23 +30,18 @@ _TIME_TO_WAIT = timedelta(days=20)
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 
 
-def on_ranks(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
-    """Let a command with the options `processes` and `device` run on several ranks."""
-
-    @wraps(command)
-    def run(*arguments: Arguments.args, **options: Arguments.kwargs) -> None:
-        values: dict[str, Any] = options
-        processes, device = values.get("processes"), values.get("device")
-        step = None if launched() else SlurmStep.find()
-        if _runs_alone(processes, device, step):
-            return command(*arguments, **options)
-        if processes and not launched() and not (step and step.tasks > step.nodes):
-            raise typer.Exit(_launch(processes, step))
-        os.environ.update(step.rank_variables() if step else {})
-        with _joined(processes, device):
-            return command(*arguments, **options)
-
-    return run
+@contextmanager
+def on_ranks(processes: int | None, device: str | None) -> Iterator[None]:
+    """Run the block alone or as one rank. A process that starts the ranks exits in its place."""
+    step = None if launched() else SlurmStep.find()
+    if _runs_alone(processes, device, step):
+        yield
+        return
+    if processes and not launched() and not (step and step.tasks > step.nodes):
+        raise typer.Exit(_launch(processes, step))
+    os.environ.update(step.rank_variables() if step else {})
+    with _joined(processes, device):
+        yield
 
 
 def _runs_alone(processes: int | None, device: str | None, step: SlurmStep | None) -> bool:

@@ -11,15 +11,12 @@ from typing import Annotated
 import typer
 
 from sics.cli import options
-from sics.cli.processes import on_ranks
 from sics.errors import UNSCORED_STATUS, InputError, PairError
 from sics.images.loading import PICTURE_URL
 from sics.io.files import check_outputs, digest, staged
 from sics.io.outputs import claim
 from sics.judges.registry import (
-    DEFAULT_CONCURRENCY,
     DEFAULT_JUDGE,
-    DEFAULT_TIMEOUT,
     is_endpoint,
     load_judge,
 )
@@ -39,8 +36,9 @@ _PICTURES_FOLDER = Path("sics-pictures")
 
 
 @app.command()
-@on_ranks
+@options.scoring_flags()
 def score(
+    scoring: options.ScoringFlags,
     judge: Annotated[
         list[str], typer.Option(help=f"{options.JUDGE_HELP} Default: lite.", show_default=False)
     ] = [DEFAULT_JUDGE],  # noqa: B006
@@ -53,13 +51,6 @@ def score(
     explain: Annotated[bool, typer.Option("--explain", help="Add explanations.")] = False,
     model: Annotated[list[str] | None, typer.Option(help="The endpoint's model to use.")] = None,
     rubric: options.RubricOption = None,
-    no_cache: options.NoCacheOption = False,
-    concurrency: options.ConcurrencyOption = DEFAULT_CONCURRENCY,
-    timeout: options.TimeoutOption = DEFAULT_TIMEOUT,
-    device: options.DeviceOption = None,
-    precision: options.PrecisionOption = "auto",
-    max_tokens: options.MaxTokensOption = None,
-    max_pixels: options.MaxPixelsOption = None,
     box: Annotated[
         list[str] | None,
         typer.Option(
@@ -76,8 +67,6 @@ def score(
             help="The subject's name. Repeat it with --box or --mask for several subjects."
         ),
     ] = None,
-    batch_size: options.BatchSizeOption = None,
-    processes: options.ScoringProcessesOption = None,
     prompt: Annotated[
         str | None, typer.Option(help="The images' prompt, for a rubric that shows it.")
     ] = None,
@@ -120,13 +109,7 @@ def score(
                 judge[0],
                 model=model[0] if model else None,
                 rubric=rubric,
-                concurrency=concurrency,
-                timeout=timeout,
-                max_tokens=max_tokens,
-                max_pixels=max_pixels,
-                device=device,
-                precision=precision,
-                batch_size=batch_size,
+                **scoring.for_judge,
             )
             task = scorer.as_task(explain)
             # A lite judge explains with pictures. A chat model needs no folder for its text.
@@ -135,7 +118,7 @@ def score(
             output.check_rows(planned_scores((request.id for request in requests), task))
         if explain and draws:
             check_outputs([pictures / "picture.jpg"])
-        run = ScoringRun(task, requests, cache=not no_cache)
+        run = ScoringRun(task, requests, cache=not scoring.no_cache)
         dismiss_other_ranks()
         rows = _with_picture_files(run, pictures)
         if output:

@@ -76,8 +76,17 @@ def load_judge(
             log.warning("the device and precision are ignored: an endpoint's server sets them.")
         if batch_size:
             log.warning("the batch size is ignored for an endpoint. Set --concurrency instead.")
-        limits = concurrency, timeout, max_tokens, max_pixels
-        return EndpointJudge(Endpoint(name, model, rubric, api_key, *limits))
+        endpoint = Endpoint(
+            name,
+            model,
+            rubric,
+            api_key,
+            concurrency=concurrency,
+            timeout=timeout,
+            max_tokens=max_tokens,
+            max_pixels=max_pixels,
+        )
+        return EndpointJudge(endpoint)
     spec = _find_files(name, model, rubric)
     if max_tokens or max_pixels:
         log.warning(f"--max-tokens and --max-pixels are ignored for {name}: it is not an endpoint.")
