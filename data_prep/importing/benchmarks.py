@@ -128,9 +128,9 @@ def _imagenhub_row(row: Fields) -> Fields:
     return fields | {"ratings": [rating]}
 
 
-def read_lithe(table: InputTable, layout: ReadOptions, path: Path | None = None) -> ParsedSource:
+def read_lithe(table: InputTable, layout: ReadOptions, path: Path) -> ParsedSource:
     column = layout.columns.get("score")
-    above = path.resolve().parents if path and not layout.images else ()
+    above = path.resolve().parents if not layout.images else ()
     release = next((folder.parent for folder in above if folder.name == "judges"), None)
     photos = read_references(Path(layout.references)) if layout.references else {}
     names = (plain_name(column),) if column else _LITHE_IDENTITY

@@ -24,7 +24,7 @@ from .columns import ColumnMapping, KnownColumns, ParsedSource, ReadOptions, che
 from .table_files import is_saved_dataset, read_dataset, read_json_rows, read_parquet, read_xlsx
 
 
-def open_source(name: str, layout: ReadOptions, among: Sequence[Path] = ()) -> ParsedSource:
+def open_source(name: str, layout: ReadOptions, among: Sequence[Path]) -> ParsedSource:
     """`among` are all the sources that are read together."""
     path = Path(name)
     if not path.exists() and (path.suffix or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)):
@@ -95,7 +95,7 @@ def _sharegpt_row(row: Fields) -> Fields:
 
 
 def read_image_folder(
-    outputs: Path, references: Path, pattern: str | None = None, among: Sequence[Path] = ()
+    outputs: Path, references: Path, pattern: str | None, among: Sequence[Path]
 ) -> ParsedSource:
     """`among` are all the folders that are read together. They may have files of equal names."""
     return ParsedSource(

@@ -14,8 +14,14 @@ from sics.runtime.logs import log
 
 from ..namesakes import Namesakes, settle_namesakes
 from .dataset_files import BuildOptions, claim_dataset, write_dataset
-from .examples import SEVERAL_SUBJECTS, has_several_subjects, unusable, unusable_references
-from .rubrics import RubricNames, Rubrics
+from .examples import (
+    SEVERAL_SUBJECTS,
+    RubricNames,
+    Rubrics,
+    has_several_subjects,
+    unusable,
+    unusable_references,
+)
 from .split import name_subjects, split_pairs
 
 DEFAULT_VALIDATION_SHARE = 0.1

@@ -28,6 +28,7 @@ from sics.rubric import Rubric
 
 from .examples import (
     CUT_FOLDER,
+    Rubrics,
     balanced,
     example_row,
     preference_row,
@@ -35,7 +36,6 @@ from .examples import (
     target,
     with_cut_references,
 )
-from .rubrics import Rubrics
 from .split import Split
 
 CARD_FILE = "card.md"

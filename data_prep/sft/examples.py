@@ -1,7 +1,7 @@
 """Converts a rated pair to a chat example."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from random import Random
@@ -12,20 +12,22 @@ import numpy as np
 from PIL.Image import Image
 
 from sics.chat.prompts import Reply, assistant, build_messages, check_references
-from sics.errors import PairError, attempt
+from sics.errors import InputError, PairError, attempt
 from sics.images.fingerprints import FINGERPRINT_PIXELS, fingerprint
 from sics.io.files import staged
+from sics.io.yaml_config import shipped_configs
 from sics.pairs import off_scale, relative, scale_of
-from sics.preferences import PairChoice, labelled
+from sics.preferences import PairChoice, labelled, set_preferences
 from sics.records import Message, Pair, Rating, ground_truth
 from sics.references import Reference, is_cut, load_reference
-from sics.rubric import Rubric
+from sics.rubric import Rubric, load_rubric
 from sics.statistics import nearest_whole
 from sics.subjects import check_names, split_by_subject
 
 MAX_USES = 4
 CUT_FOLDER = "cut-references"
 SEVERAL_SUBJECTS = "one rating for several named subjects"
+RubricNames = str | Path | Sequence[str | Path] | None
 
 
 def target(ratings: Sequence[Rating], dimensions: Sequence[str] = ()) -> Reply:
@@ -214,3 +216,49 @@ def with_cut_references(pairs: Sequence[Pair], out: Path) -> list[Pair]:
 
 def _load(reference: Reference | Path) -> Image:
     return load_reference(reference, FINGERPRINT_PIXELS)
+
+
+class Rubrics:
+    """The given rubrics. If none is given, a rating may name any shipped one."""
+
+    def __init__(self, given: RubricNames) -> None:
+        names = [given] if isinstance(given, str | Path) else list(given or [])
+        loaded = list(map(load_rubric, names)) or [load_rubric()]
+        self._default, self._known = loaded[0], {rubric.name: rubric for rubric in loaded}
+        self._shipped = set() if names else set(shipped_configs("rubrics"))
+        if any(self._known[rubric.name] != rubric for rubric in loaded):
+            raise InputError("two of the rubrics have the same name. Rename one of them.")
+
+    def of_rating(self, rating: Rating) -> Rubric:
+        """A rating that names no known rubric gets the default."""
+        if (name := rating.rubric or "") in self._shipped and name not in self._known:
+            self._known[name] = load_rubric(name)
+        return self._known.get(name, self._default)
+
+    def of(self, pair: Pair) -> Rubric:
+        return self.of_rating(pair.ratings[0]) if pair.ratings else self._default
+
+    def group(self, pairs: Iterable[Pair]) -> dict[Rubric, list[Pair]]:
+        """The pairs by rubric: the given rubrics in their order, and then the others."""
+        groups: dict[str, list[Pair]] = {name: [] for name in self._known}
+        for pair in pairs:
+            groups.setdefault(self.of(pair).name, []).append(pair)
+        used = {self._known[name]: group for name, group in groups.items() if group}
+        return used or {self._default: []}
+
+    def one_per_pair(self, pairs: Iterable[Pair]) -> list[Pair]:
+        """A pair that was rated by several rubrics becomes one pair per rubric."""
+        result = []
+        for pair in pairs:
+            ratings: dict[str, list[Rating]] = {}
+            for rating in pair.ratings:
+                ratings.setdefault(self.of_rating(rating).name, []).append(rating)
+            if len(ratings) < 2:
+                result.append(pair)
+                continue
+            for index, (name, own) in enumerate(ratings.items()):
+                result.append(copy := pair.model_copy(update={"ratings": own}))
+                if index:
+                    copy.id = f"{pair.id}/{name}"
+                    set_preferences(copy, [])
+        return result

@@ -1,15 +1,18 @@
-"""An alignment report's page and charts, and its copy in Weights & Biases."""
+"""An alignment report's page, charts and gallery, and its copy in Weights & Biases."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
+from sics.preferences import PairChoice, choices_in
 from sics.records import Pair, Score
 from sics.reports.charts import BLUE, GREY, chart_url, new_axes
 from sics.reports.folder import Report, ReportFolder
+from sics.reports.gallery import Gallery, GalleryItem
 from sics.reports.html import (
     GALLERY_LINK,
     REPORT_FILE,
@@ -29,13 +32,12 @@ from sics.reports.html import (
 )
 from sics.reports.tables import Table, file_name, shown
 from sics.runtime.logs import start_wandb_run
-from sics.scoring.disagreements import worst
-from sics.statistics import Values
+from sics.scoring.disagreements import rating_gaps, worst
+from sics.statistics import Values, preference_hits
 
 from ..bootstrap import RESAMPLES
-from .calibration import Bin, Calibration, TriageStep
-from .dimensions import listed_dimensions
-from .gallery import make_gallery
+from .agreement import Bin, Calibration, TriageStep
+from .inputs import JudgeScores, RatedPairs, listed_dimensions
 from .leakage import held_out
 from .probes import DROP, NEAR, STEADY
 from .results import Alignment
@@ -52,6 +54,13 @@ _CORRELATIONS = (
     "Each correlation compares a judge's score with the raters' mean: 1 is full agreement and 0 is "
     "none."
 )
+_DISAGREEMENT = (
+    "Disagreement is the gap between a pair's rating and the rating of the same rank as its score. "
+    "For a pair that has only preferences, it is the number that the judge gets wrong."
+)
+_RATERS = "The raters' mean"
+_MAX_REMARKS = 10
+_VERBS = {1.0: "preferred it to", 0.5: "saw no difference from", 0.0: "preferred"}
 
 
 def make_reports(
@@ -120,7 +129,7 @@ class _RubricReport:
         if self.alignment.labels.pairs:
             page += [*self._agreement(), *self._raters(), *self._breakdowns(), *self._closeness()]
         page += [*self._probes(), *self._disagreements(), *self._sources()]
-        gallery = make_gallery(pairs_name, self.rated, self.judges)
+        gallery = _gallery(pairs_name, self.rated, self.judges)
         return Report(self.alignment, heading(self.alignment.labels), page, self.tables, gallery)
 
     def table(self, name: str) -> TableBlock:
@@ -379,3 +388,62 @@ def send_to_wandb(alignment: Alignment, out: Path) -> None:
                 taus[key := f"kendall/{prefix}{name}"] = judge.kendall
                 taus |= {f"{key}/{d}": result.kendall for d, result in judge.dimensions.items()}
         run.log(taus)
+
+
+def _gallery(title: str, rated: RatedPairs, judges: Mapping[str, JudgeScores]) -> Gallery:
+    items, cases, choices = {}, dict[object, str](), choices_in(rated.labelled)
+    counts, scale = Counter[str](), "{:g} to {:g}".format(*rated.scale)
+    for pair in rated.labelled:
+        references, name = pair.marked_references, pair.subject or "Case"
+        if (key := (*references, pair.subject, pair.prompt)) not in cases:
+            counts[name] += 1
+            cases[key] = f"{name} {counts[name]}"
+        names = pair.id, cases[key], pair.subject or "", pair.generator or ""
+        item = items[pair.id] = GalleryItem(*names, pair.generated, references, pair.prompt, {})
+        item.scores |= {_RATERS: pair.mean_rating} if pair.ratings else {}
+        item.remarks += [
+            (f"{r.rater}: {r.score:g} ({scale}){listed_dimensions(r)}", r.explanation)
+            for r in pair.ratings
+        ]
+    for first, second, preference, share in choices:
+        for own, other, won in (first, second, share), (second, first, 1 - share):
+            items[own.id].remarks.append((f"{preference.rater} {_VERBS[won]} {other.id}", None))
+    for item in items.values():
+        item.remarks[_MAX_REMARKS:] = []
+        item.remarks.append((f"Pair {item.key}", None))
+    scales = {}
+    for judge, judged in judges.items():
+        rows = [row for row in judged.by_id.values() if row.id in items]
+        scores = {row.id: row.score for row in rows if row.score is not None}
+        low, high = min(scores.values(), default=0), max(scores.values(), default=0)
+        has_levels = any(row.level is not None for row in rows)
+        on_rubric = has_levels and judged.rubric_scale[0] <= low and high <= judged.rubric_scale[1]
+        scales[judge] = (
+            "{} to {}".format(*judged.rubric_scale)
+            if on_rubric
+            else f"seen: {low:.3g} to {high:.3g}"
+        )
+        for row in rows:
+            item = items[row.id]
+            item.is_copy |= row.is_copy
+            if (text := row.explanation or row.error) or row.dimensions:
+                item.remarks.append((judge + listed_dimensions(row), text))
+            item.scores |= {judge: scores[row.id]} if row.id in scores else {}
+        gaps = _misses(choices, scores) | {
+            p.id: gap for p, _, gap in rating_gaps(rated.pairs, rows)
+        }
+        for name, gap in gaps.items():
+            items[name].disagreements[judge] = gap
+    scales |= {_RATERS: scale} if rated.pairs else {}
+    return Gallery(title, list(items.values()), scales, _DISAGREEMENT)
+
+
+def _misses(choices: list[PairChoice], scores: Mapping[str, float]) -> dict[str, float]:
+    misses: dict[str, float] = defaultdict(float)
+    for choice in choices:
+        first, second = choice.key
+        if first in scores and second in scores and choice.preference.result != "tie":
+            missed = 1 - float(preference_hits(scores[first] - scores[second], choice.share))
+            misses[first] += missed
+            misses[second] += missed
+    return misses

@@ -13,11 +13,19 @@ from sics.records import IF_SET, Rating, Score, Source
 from sics.statistics import kendall
 from sics.subjects import subject_of
 
-from .agreement import Agreement, Ceiling, Comparison, Estimates, Estimator, find_ceiling, rank
+from .agreement import (
+    Agreement,
+    Calibration,
+    Ceiling,
+    Comparison,
+    Estimates,
+    Estimator,
+    calibrate,
+    find_ceiling,
+    rank,
+)
 from .breakdown import Breakdown, break_down
-from .calibration import Calibration, calibrate
-from .dimensions import dimensions_of, ratings_on, scores_on
-from .inputs import JudgeScores, RatedPairs, Scale
+from .inputs import JudgeScores, RatedPairs, Scale, dimensions_of, ratings_on, scores_on
 from .leakage import Overlap, find_overlaps, held_out
 from .preferences import PreferenceResults, PreferenceTest
 from .probes import Probe

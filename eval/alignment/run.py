@@ -22,8 +22,14 @@ from sics.scoring.run import planned_scores, score_pairs, scores_path, write_sco
 
 from ..judge_arguments import NOT_TRAINED, JudgeArgument, as_specs, learned_rubrics, stated_training
 from .breakdown import fields_in, group_pairs
-from .dimensions import dimensions_of, read_dimension_scores
-from .inputs import RatedPairs, Scale, raters_behind, take_rater
+from .inputs import (
+    RatedPairs,
+    Scale,
+    dimensions_of,
+    raters_behind,
+    read_dimension_scores,
+    take_rater,
+)
 from .report import ALIGNMENT_FILE, FOLDER, make_reports
 from .results import Alignment, side_by_side
 from .rubrics import RubricChoice, RubricSection, judge_for

@@ -112,8 +112,8 @@ def find_models(
     folder: Path,
     suite: Suite,
     cases: Sequence[Case],
-    every: Collection[str] = (),
-    upstream: NameReader | None = None,
+    every: Collection[str],
+    upstream: NameReader | None,
 ) -> list[ModelOutputs]:
     """Match files to cases. The images of `every` other case id are skipped without a note.
 
@@ -189,7 +189,7 @@ def _without_comfyui_ending(stem: str, cases: Collection[str]) -> str:
 
 
 def released_entries(
-    rows: Sequence[ReleasedVerdicts], cases: Sequence[Case], suite: Suite | None = None
+    rows: Sequence[ReleasedVerdicts], cases: Sequence[Case], suite: Suite
 ) -> list[ModelOutputs]:
     indices = {case.id: index for index, case in enumerate(cases)}
     entries: dict[str, ModelOutputs] = {}
@@ -201,7 +201,7 @@ def released_entries(
                 output.record(ask, judge, verdict)
             entry = entries.setdefault(row.model, ModelOutputs(row.model, [], has_own_layout=False))
             entry.outputs.append(output)
-    return [_with_due_cases(e, suite, cases) if suite else e for e in entries.values()]
+    return [_with_due_cases(e, suite, cases) for e in entries.values()]
 
 
 def inspect(entry: ModelOutputs, cases: Sequence[Case], fingerprints: bool = False) -> None:

@@ -1,9 +1,10 @@
-"""A leaderboard's page and charts, and the files of each image's scores."""
+"""A leaderboard's page, charts and gallery, and the files of each image's scores."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 from urllib.parse import quote
 
 import numpy as np
@@ -13,7 +14,7 @@ from sics.io.files import write_lines
 from sics.io.jsonl import read_json, to_lines
 from sics.reports.charts import BLUE, GREY, chart_url, new_axes
 from sics.reports.folder import Report, ReportFolder
-from sics.reports.gallery import Gallery
+from sics.reports.gallery import Gallery, GalleryItem
 from sics.reports.html import (
     GALLERY_LINK,
     Block,
@@ -36,7 +37,6 @@ from sics.scoring.run import scores_path
 
 from ..bootstrap import RESAMPLES
 from .aggregation import PerImageMetrics
-from .gallery import image_key
 from .leaderboard import OTHER_WEIGHTS, Leaderboard, ModelResult
 from .outputs import ModelOutputs, Output
 from .suites.base import LEADERBOARD_FILE, ORIGINAL, Case, Suite
@@ -58,6 +58,7 @@ _NOTES_SHOWN = 8
 _MIN_SHARE_OF_COMMON_CASES = 0.9
 
 Examples = dict[str, list[Output]]
+_DISAGREEMENT = "Disagreement is the gap between the best and the worst model on a case."
 
 
 def choose_examples(suite: Suite, entry: ModelOutputs, sheet: PerImageMetrics) -> Examples:
@@ -279,7 +280,7 @@ class LeaderboardReport:
             score = f"{judge}{rubric}: {shown(verdict.score)}"
             lines += verdict_lines(score, verdict.explanation or verdict.error, verdict.picture)
         references, caption = case.references if output.path else (), joined(case.id, case.prompt)
-        return pair_card(image_key(model, output), references, output.path, caption, lines)
+        return pair_card(_image_key(model, output), references, output.path, caption, lines)
 
     def _sources(self) -> Iterator[Block]:
         judges = self.board.judges
@@ -335,3 +336,54 @@ def _pareto_chart(board: Leaderboard, best: Sequence[str]) -> str:
     axes.margins(0.15)
     axes.locator_params(nbins=4)
     return chart_url(axes)
+
+
+def _image_key(model: str, output: Output) -> str:
+    return f"{model}/{output.case}/{output.sample}"
+
+
+def make_gallery(
+    suite: Suite,
+    cases: Sequence[Case],
+    entries: Sequence[ModelOutputs],
+    per_image: Mapping[str, PerImageMetrics],
+) -> Gallery:
+    items, scales = [], dict[str, str]()
+    by_case: dict[tuple[int, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for entry in entries:
+        values = per_image[entry.name].values
+        names = sorted(values, key=lambda name: name not in suite.ranked_by)
+        titles = {suite.metrics[name].title: name for name in names}
+        scales |= {title: f"0 to {suite.metrics[name].top:g}" for title, name in titles.items()}
+        for index, output in enumerate(entry.outputs):
+            case, scores = cases[output.case], {t: values[n][index] for t, n in titles.items()}
+            scores = {title: float(score) for title, score in scores.items() if not np.isnan(score)}
+            for title, score in scores.items():
+                by_case[output.case, title][entry.name].append(score)
+            names_and_images = case.id, case.subject, entry.name, output.path, case.references
+            item = GalleryItem(
+                _image_key(entry.name, output), *names_and_images, case.prompt, scores
+            )
+            item.remarks, item.is_copy = _remarks(output, case), output.is_copy
+            items.append(item)
+    gaps: dict[str, dict[str, float]] = defaultdict(dict)
+    for (index, title), models in by_case.items():
+        if len(means := list(map(fmean, models.values()))) > 1:
+            gaps[cases[index].id][title] = max(means) - min(means)
+    for item in items:
+        item.disagreements = gaps[item.case]
+    return Gallery(suite.title, items, scales, _DISAGREEMENT)
+
+
+def _remarks(output: Output, case: Case) -> list[tuple[str, str | None]]:
+    remarks: list[tuple[str, str | None]] = [("Broken", output.error)] if output.error else []
+    for ask, judge, verdict in output.verdicts():
+        if verdict.score is None:
+            remarks.append((f"{judge}: no score", verdict.error))
+        elif isinstance(rubric := case.asks[ask].of, Rubric):
+            low, high = rubric.scale
+            remarks.append((f"{judge}: {verdict.score:.2f} ({low} to {high})", verdict.explanation))
+            if verdict.lowest_subject and verdict.subjects:
+                each = ", ".join(f"{name} {score:.2f}" for name, score in verdict.subjects.items())
+                remarks.append((f"{judge}, by subject", each))
+    return remarks

@@ -24,7 +24,6 @@ from ..judge_arguments import UNRECORDED_VALIDATION, JudgeArgument, as_specs
 from . import summary
 from .aggregation import PerImageMetrics, per_image_metrics
 from .cases import BILINGUAL, Groups, choose_cases, count_subjects, group_cases, read_cases
-from .gallery import make_gallery
 from .leaderboard import Leaderboard, measure
 from .leakage import find_training_overlaps, read_fingerprints, seen_outputs
 from .outputs import (
@@ -43,6 +42,7 @@ from .report import (
     LeaderboardReport,
     choose_examples,
     image_score_files,
+    make_gallery,
     write_image_scores,
 )
 from .scorers import MetricModels, Scorer, can_answer, choose_tasks, task_scorers

@@ -54,6 +54,7 @@ WRITERS = {
 NO_OUTPUT = {"serve", "fetch", "cache clear"}
 # With --overwrite, these would train or serve. Their own tests cover that.
 SLOW = {"run", "train", "train lite", "export", "rate", "doctor"}
+NEED_MODELS = {"train", "train lite", "export", "data synth"}
 FIXTURES = {"QWEN": "qwen", "DATA": "data", "JUDGE": "judge"}
 
 
@@ -109,7 +110,9 @@ def test_every_command_is_covered_or_has_no_output():
         assert not options & {"out", "overwrite"} if name in NO_OUTPUT else "overwrite" in options
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] if n in NEED_MODELS else []) for n in WRITERS]
+)
 def test_other_work_is_replaced_only_on_request_and_the_same_inputs_resume(
     name, run, mock, asked, request
 ):

@@ -31,7 +31,7 @@ def test_a_case_whose_name_ends_in_a_number_is_told_from_a_sample(files, tmp_pat
     for name in files:
         coloured(tmp_path / f"{name}.png", 0)
     cases = [Case(name, name, (), None, {}) for name in ("mug", "mug_1")]
-    matched = find_models("m", tmp_path, SUITES["custom"], cases)[0].outputs
+    matched = find_models("m", tmp_path, SUITES["custom"], cases, (), None)[0].outputs
     assert {output.path.stem: (output.case, output.sample) for output in matched} == files
 
 
