@@ -16,7 +16,10 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class DiskCache(Generic[Value]):
-    """One file per key. A write is atomic, so processes and nodes can share the folder."""
+    """One file per key, which appears by a rename.
+
+    So processes and nodes can share the folder with no locks, which network disks often lack.
+    """
 
     folder: Path
     suffix: str
@@ -29,7 +32,8 @@ class DiskCache(Generic[Value]):
 
     def get(self, key: str) -> Value | None:
         """A corrupt entry counts as missing, so that it is computed again."""
-        if (path := self.path(key)).exists():
+        # `Path.exists` raises an error for a folder that this user may not read.
+        if os.path.exists(path := self.path(key)):  # noqa: PTH110
             try:
                 return self.read(path)
             except self.errors:

@@ -1,8 +1,5 @@
 """Caches verdicts by image content.
 
-Each verdict is one file, which appears by a rename. So any number of processes and nodes can share
-the cache with no locks, which network disks often lack.
-
 If a server cannot show which weights it runs, its verdicts are stored under one piece of `Work`.
 """
 
@@ -13,8 +10,8 @@ from PIL.Image import Image
 from pydantic import ValidationError
 
 from sics.images.fingerprints import fingerprint
-from sics.io.cache import verdicts_file, verdicts_folder
-from sics.io.files import digest, write_text
+from sics.io.cache import DiskCache, verdicts_file, verdicts_folder
+from sics.io.files import digest
 from sics.io.outputs import Work
 from sics.migrations.verdicts import VerdictDatabase
 from sics.records import Verdict
@@ -32,7 +29,10 @@ class VerdictCache:
         self._work = work
         self._scope = digest(identity, explain, _PROMPT_VERSION)
         self._explained_scope = digest(identity, True, _PROMPT_VERSION)
-        self._folder, self._enabled = verdicts_folder(), bool(identity)
+        self._files = DiskCache(
+            verdicts_folder(), ".json", _read_verdict, (OSError, ValidationError)
+        )
+        self._enabled = bool(identity)
         self._database = VerdictDatabase(verdicts_file()) if identity else None
 
     def key(
@@ -57,10 +57,12 @@ class VerdictCache:
     def put(self, key: str, verdict: Verdict) -> None:
         if not self._enabled:
             return
+        content = verdict.model_dump_json(exclude_defaults=True).encode()
         try:
-            write_text(self._path(self._own(key)), verdict.model_dump_json(exclude_defaults=True))
+            self._files.put(_file_name(self._own(key)), content)
         except OSError as error:
-            warn_once(f"new verdicts are not saved in {self._folder} ({error.strerror}). {_ADVICE}")
+            folder = self._files.folder
+            warn_once(f"new verdicts are not saved in {folder} ({error.strerror}). {_ADVICE}")
 
     def close(self) -> None:
         if self._database:
@@ -71,11 +73,14 @@ class VerdictCache:
         return digest(key, self._work.id) if self._work else key
 
     def _read(self, key: str) -> Verdict | None:
-        try:
-            return Verdict.model_validate_json(self._path(key).read_bytes())
-        except (OSError, ValidationError):
-            return self._database.get(key) if self._database else None
+        verdict = self._files.get(_file_name(key))
+        return verdict or (self._database.get(key) if self._database else None)
 
-    def _path(self, key: str) -> Path:
-        name = digest(key)
-        return self._folder / name[:2] / f"{name}.json"
+
+def _file_name(key: str) -> str:
+    name = digest(key)
+    return f"{name[:2]}/{name}"
+
+
+def _read_verdict(path: Path) -> Verdict:
+    return Verdict.model_validate_json(path.read_bytes())
