@@ -19,7 +19,8 @@ from sics.runtime.extras import require
 from sics.runtime.logs import log
 from sics.runtime.processes import call, serving
 from sics.scoring.disagreements import explain_worst
-from sics.scoring.run import score_pairs, scores_path, write_scores
+from sics.scoring.run import score_pairs
+from sics.scoring.score_files import scores_path, write_scores
 from sics.vlm.model_spec import resolve_model
 
 from .examples import ExampleStage

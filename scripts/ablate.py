@@ -23,7 +23,8 @@ from sics.pairs import read_pairs
 from sics.recipe import load_recipe
 from sics.reports.tables import FORMS, Cell, Table
 from sics.runtime.processes import call, serving
-from sics.scoring.run import score_pairs, scores_path, write_scores
+from sics.scoring.run import score_pairs
+from sics.scoring.score_files import scores_path, write_scores
 
 
 class Grid(BaseModel, extra="forbid"):

@@ -25,7 +25,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from sics.serve.engine_client import CHAT_PATH
+from sics.serve.gateway import CHAT_PATH
 from tests.helpers import SICS, picture, saved, served
 from tests.serve.calls import FORM, call, form, inline, score, showing
 from tests.tiny import save_qwen

@@ -16,10 +16,9 @@ from typing import BinaryIO, TypeVar, cast
 from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect, Request
 
-from .bodies import MAX_CHARACTERS
-from .config import DEFAULT_MAX_QUEUE, GatewayConfig
+from .config import DEFAULT_MAX_QUEUE, MAX_IMAGES, GatewayConfig
 from .errors import ApiError, as_api_error
-from .image_inputs import MAX_BODY_BYTES, MAX_GENERATED, MAX_IMAGES
+from .inputs import MAX_BODY_BYTES, MAX_CHARACTERS, MAX_GENERATED
 
 Result = TypeVar("Result")
 Prepare = Callable[[bytes], tuple[Result, int]]
@@ -36,7 +35,7 @@ _PIXELS_PER_QUEUE_SLOT = 200_000
 
 class Admission:
     def __init__(self, config: GatewayConfig) -> None:
-        self._max_queue, self._pending = config.terms.max_queue, 0
+        self._max_queue, self._pending = config.limits.max_queue, 0
         self._largest_request = _MAX_LOADED * config.models[0].prompting.max_pixels + MAX_CHARACTERS
         budget = _PIXELS_PER_QUEUE_SLOT * max(self._max_queue, DEFAULT_MAX_QUEUE)
         self._pixels = _PixelBudget(max(budget, self._largest_request))

@@ -81,7 +81,7 @@ def serve(
         shows_key=not clean_key(api_key),
         with_base=with_base,
         runtime=Runtime(device, precision),
-        terms=Limits(
+        limits=Limits(
             max_queue=max_queue,
             allowed_hosts=[name.lower().split("://")[-1].strip("/") for name in allow_host or []],
             allowed_folders=[folder.resolve() for folder in allow_folder or []],

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from sics.chat.prompts import build_messages, fewest_references
+from sics.chat.prompts import MAX_REFERENCES, build_messages, fewest_references
 from sics.errors import InputError
 from sics.lite.config import LITE, SHIPPED, LiteSpec
 from sics.rubric import Prompting
@@ -17,6 +17,7 @@ from sics.vlm.model_spec import ModelSpec
 
 DEFAULT_MAX_QUEUE = 128
 DEFAULT_PORT = 8000
+MAX_IMAGES = MAX_REFERENCES + 1
 
 EngineName = Literal["auto", "vllm", "embedded"]
 
@@ -63,7 +64,7 @@ class GatewayConfig(BaseModel):
     base_name: str
     base_folder: Path | None
     """None for a lite judge."""
-    terms: Limits
+    limits: Limits
 
 
 def base_name(sources: Mapping[str, ModelSpec]) -> str:
@@ -73,7 +74,7 @@ def base_name(sources: Mapping[str, ModelSpec]) -> str:
 
 
 def gateway_config(
-    sources: Mapping[str, ModelSpec], with_base: bool, terms: Limits, running: object
+    sources: Mapping[str, ModelSpec], with_base: bool, limits: Limits, running: object
 ) -> GatewayConfig:
     """The gateway's config. `running` contains the engine settings that could change a verdict."""
     _check_can_share_server(sources)
@@ -96,11 +97,13 @@ def gateway_config(
         )
         for name, source in served.items()
     ]
-    return GatewayConfig(models=models, base_name=base, base_folder=first.base.folder, terms=terms)
+    return GatewayConfig(
+        models=models, base_name=base, base_folder=first.base.folder, limits=limits
+    )
 
 
 def lite_gateway_config(
-    name: str, source: LiteSpec, terms: Limits, identity: str | None = None
+    name: str, source: LiteSpec, limits: Limits, identity: str | None = None
 ) -> GatewayConfig:
     model = ServedModel(
         name=name,
@@ -110,7 +113,7 @@ def lite_gateway_config(
         kind="lite",
         version=source.name if source.name in SHIPPED else None,
     )
-    return GatewayConfig(models=[model], base_name=name, base_folder=None, terms=terms)
+    return GatewayConfig(models=[model], base_name=name, base_folder=None, limits=limits)
 
 
 def _check_can_share_server(sources: Mapping[str, ModelSpec]) -> None:
@@ -139,15 +142,15 @@ class ServeOptions:
     """Whether to print the key, which the user cannot know if the server made it."""
     with_base: bool = False
     runtime: Runtime = field(default_factory=Runtime)
-    terms: Limits = field(default_factory=Limits)
+    limits: Limits = field(default_factory=Limits)
     tensor_parallel_size: int = 1
     data_parallel_size: int = 1
     vllm_flags: Sequence[str] = ()
 
     @property
-    def limits(self) -> Limits:
-        """`terms`, completed by the address of the server."""
-        return self.terms.model_copy(update={"on_loopback": is_loopback(self.host)})
+    def gateway_limits(self) -> Limits:
+        """`limits`, completed by the address of the server."""
+        return self.limits.model_copy(update={"on_loopback": is_loopback(self.host)})
 
     @property
     def own_host(self) -> str:

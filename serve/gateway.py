@@ -6,33 +6,44 @@ import os
 import re
 import secrets
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.resources import files
 from typing import NamedTuple
 
-from PIL.Image import Image
+from PIL.Image import Image, radial_gradient
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sics.chat.prompts import check_references
+from sics.chat.prompts import check_references, fewest_references
+from sics.chat.protocol import ChatRequest, Completion, read_completion, request_body
 from sics.errors import PairError, attempt
 from sics.images.copies import is_copy
+from sics.images.loading import data_url
+from sics.judges.conversation import advance, converse
 from sics.records import Verdict
 from sics.references import all_cut, uncut
+from sics.rubric import Prompting
 from sics.runtime.origins import foreign_header
 from sics.scoring.runner import JudgeInput
 from sics.subjects import check_names, join_subjects, split_by_subject
 
 from .admission import Admission
-from .bodies import count_text, read_json, read_score_body
 from .config import GatewayConfig, ServedModel
-from .engine_client import CHAT_PATH, EngineClient, check_adapters
 from .errors import ApiError, error_response
-from .image_inputs import RequestImageLoader, clean_messages, count_pixels
+from .inputs import (
+    RequestImageLoader,
+    clean_messages,
+    count_pixels,
+    count_text,
+    read_json,
+    read_score_body,
+)
 
+CHAT_PATH = "/v1/chat/completions"
 DirectScore = Callable[[JudgeInput, bool, Receive], Awaitable[Verdict]]
 
 _PUBLIC_PATHS = ("/", "/health")
@@ -50,6 +61,77 @@ Subjects = dict[str | None, JudgeInput]
 """One generated image, paired with each named subject's references."""
 
 
+async def _wait_forever() -> Message:
+    return await asyncio.Future()
+
+
+def _encode(body: object) -> bytes:
+    return json.dumps(body).encode()
+
+
+@dataclass(frozen=True)
+class EngineClient:
+    """Calls the engine behind the gateway, which is an ASGI app in the same process."""
+
+    app: ASGIApp
+    scope: Scope
+    """The scope of the client's request that these calls serve."""
+    hang_up: Receive = _wait_forever
+    """Returns when that client disconnects, which makes the engine cancel its work."""
+
+    async def post(self, path: str, content: bytes, send: Send) -> None:
+        length = b"%d" % len(content)
+        headers = [(b"content-type", b"application/json"), (b"content-length", length)]
+        route = {"method": "POST", "path": path, "raw_path": path.encode(), "query_string": b""}
+        unsent: list[Message] = [{"type": "http.request", "body": content}]
+
+        async def receive() -> Message:
+            return unsent.pop() if unsent else await self.hang_up()
+
+        await self.app({**self.scope, **route, "headers": headers}, receive, send)
+
+    async def judge(
+        self, model: str, prompting: Prompting, pair: JudgeInput, explain: bool = False
+    ) -> Verdict:
+        conversation = converse(prompting, pair, explain)
+        urls = await asyncio.to_thread(lambda: [data_url(i, compress=False) for i in pair.images])
+        step: ChatRequest | Verdict = next(conversation)
+        while isinstance(step, ChatRequest):
+            step = advance(conversation, await self.complete(step, model, urls))
+        return step.model_copy(update={"judge": model})
+
+    async def complete(self, request: ChatRequest, model: str, urls: list[str]) -> Completion:
+        sent: list[Message] = []
+
+        async def collect(message: Message) -> None:
+            sent.append(message)
+
+        body = request_body(request, model, urls)
+        await self.post(CHAT_PATH, await asyncio.to_thread(_encode, body), collect)
+        content = b"".join(message.get("body", b"") for message in sent)
+        if (status := sent[0]["status"]) != 200:
+            raise ApiError(status, json.loads(content)["error"]["message"])
+        return read_completion(content)
+
+
+async def check_adapters(engine: EngineClient, config: GatewayConfig) -> None:
+    """Raise an error if an adapter gives exactly the same output as its base model."""
+    picture = radial_gradient("L").convert("RGB").resize((56, 56))
+    for model in config.models:
+        if model.has_adapter and config.limits.check_adapters:
+            images = [picture] * (fewest_references(model.prompting.rubric) + 1)
+            request = next(converse(model.prompting, JudgeInput(images, "a circle"), explain=False))
+            request = replace(request, max_tokens=1, top_logprobs=5)
+            urls = [data_url(picture)] * len(images)
+            tuned = await engine.complete(request, model.name, urls)
+            if tuned.tokens == (await engine.complete(request, config.base_name, urls)).tokens:
+                raise ApiError(
+                    500,
+                    f"the adapter of {model.name} changes nothing: it answers exactly as its base "
+                    "model does. Train it for more steps, or add --skip-adapter-check.",
+                )
+
+
 class _LoadedPairs(NamedTuple):
     model: ServedModel
     outputs: list[Subjects | PairError]
@@ -61,21 +143,21 @@ class Gateway:
     def __init__(
         self,
         app: ASGIApp,
-        offer: GatewayConfig,
+        config: GatewayConfig,
         api_key: str | None,
         score: DirectScore | None = None,
     ) -> None:
         """`score` answers `/v1/score` for a judge that is not a chat model."""
         self._app = app
         self._score_directly = score
-        self._config = offer
+        self._config = config
         self._api_key = api_key
-        self._images = RequestImageLoader(offer)
-        self._admission = Admission(offer)
+        self._images = RequestImageLoader(config)
+        self._admission = Admission(config)
         self._page = files(__package__).joinpath("templates/page.html").read_bytes()
         self._adapter_check: asyncio.Task[None] | None = None
         self._http: ASGIApp = self._respond
-        if origins := offer.terms.allowed_origins:
+        if origins := config.limits.allowed_origins:
             self._http = CORSMiddleware(self._respond, origins, ["GET", "POST"], ["*"])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -102,7 +184,7 @@ class Gateway:
             await error_response(error)(scope, receive, send)
 
     def _check_request(self, request: Request) -> None:
-        limits = self._config.terms
+        limits = self._config.limits
         guarded = limits.on_loopback and not self._api_key
         if guarded and (header := foreign_header(request.headers, limits.allowed_origins)):
             raise ApiError(
@@ -233,5 +315,5 @@ class VllmGateway(Gateway):
     """vLLM passes no settings to a middleware, so they come from the environment."""
 
     def __init__(self, app: ASGIApp) -> None:
-        config = GatewayConfig.model_validate_json(os.environ["SICS_OFFER"])
+        config = GatewayConfig.model_validate_json(os.environ["SICS_GATEWAY_CONFIG"])
         super().__init__(app, config, os.environ.get("SICS_API_KEY"))

@@ -34,7 +34,9 @@ _STOP_TIMEOUT_SECONDS = 20
 
 def uses_vllm(options: ServeOptions, sources: Sources | None = None) -> bool:
     needs_embedded = options.runtime.device or options.runtime.precision in ("int8", "nf4")
-    needs_embedded = needs_embedded or any(map(_vllm_may_differ, (sources or {}).values()))
+    needs_embedded = needs_embedded or any(
+        source.nf4 or not source.family.fast for source in (sources or {}).values()
+    )
     automatic = options.engine == "auto" and not needs_embedded and installed("serve") and has_gpu()
     if options.engine == "vllm" or automatic:
         return True
@@ -46,14 +48,8 @@ def uses_vllm(options: ServeOptions, sources: Sources | None = None) -> bool:
     return False
 
 
-def _vllm_may_differ(source: ModelSpec) -> str | None:
-    if source.nf4:
-        return "it was trained on a base model in 4 bits"
-    return None if source.family.fast else "its model has not been checked in vLLM"
-
-
 def _config(sources: Sources, options: ServeOptions, *running: object) -> GatewayConfig:
-    return gateway_config(sources, options.with_base, options.limits, running)
+    return gateway_config(sources, options.with_base, options.gateway_limits, running)
 
 
 def _vllm_config(sources: Sources, options: ServeOptions) -> GatewayConfig:
@@ -105,11 +101,11 @@ def serve_lite(name: str, source: LiteSpec, options: ServeOptions, dry_run: bool
     require("local")
     from sics.judges.lite import LiteJudge
 
-    from .embedded.lite import LiteScheduler
+    from .embedded.scheduler import LiteScheduler
 
     with _bind(options) as listener:
         judge = LiteJudge(source, options.runtime.device, options.runtime.precision)
-        config = lite_gateway_config(name, source, options.limits, judge.identity)
+        config = lite_gateway_config(name, source, options.gateway_limits, judge.identity)
         _run_embedded(LiteScheduler(judge), config, options, listener)
 
 
@@ -134,8 +130,11 @@ def _serve_vllm(sources: Sources, options: ServeOptions) -> None:
     config, command = _vllm_config(sources, options), vllm_command(sources, options)
     keys = {"SICS_API_KEY": options.api_key or "", "VLLM_API_KEY": ""}
     for name, source in sources.items():
-        if cause := _vllm_may_differ(source):
-            log.warning(f"vLLM may score {name} differently from the local judge, because {cause}.")
+        if not source.family.fast:
+            log.warning(
+                f"vLLM may score {name} differently from the local judge, because its model has "
+                "not been checked in vLLM."
+            )
     log.info("Starting vLLM")
     process = subprocess.Popen(
         command,

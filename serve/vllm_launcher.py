@@ -13,8 +13,7 @@ from sics.io.yaml_config import read_values
 from sics.runtime.torch_state import NO_HUB_KERNELS
 from sics.vlm.model_spec import ModelSpec
 
-from .config import GatewayConfig, ServeOptions, base_name
-from .image_inputs import MAX_IMAGES
+from .config import MAX_IMAGES, GatewayConfig, ServeOptions, base_name
 
 _LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 _DTYPES = {"auto": "auto", "fp32": "float32", "bf16": "bfloat16"}
@@ -81,12 +80,12 @@ def vllm_command(sources: Mapping[str, ModelSpec], options: ServeOptions) -> lis
     return [*command, *user_flags]
 
 
-def vllm_environment(offer: GatewayConfig) -> dict[str, str]:
+def vllm_environment(config: GatewayConfig) -> dict[str, str]:
     return {
         **NO_HUB_KERNELS,
         "VLLM_NO_USAGE_STATS": "1",
         "VLLM_USE_RUST_FRONTEND": "0",  # it cannot load a Python middleware
-        "SICS_OFFER": offer.model_dump_json(),
+        "SICS_GATEWAY_CONFIG": config.model_dump_json(),
     }
 
 

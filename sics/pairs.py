@@ -12,7 +12,7 @@ from sics.io.jsonl import in_line_order, read_rows, stream_rows, to_lines
 from sics.io.spreadsheets import plain_name
 from sics.photo_lists import is_photo_list, pair_photos, read_photo_list
 from sics.preferences import bad_preferences
-from sics.records import Pair, Rating, ground_truth
+from sics.records import Pair, Rating, Verdict, ground_truth
 from sics.references import as_reference, files_of
 from sics.rubric import Rubric
 
@@ -143,3 +143,21 @@ def off_scale(pairs: Sequence[Pair], rubric: Rubric) -> Iterator[str]:
                     f"{pair.origin}: the score {rating.score:g} of rater {rating.rater!r} is off "
                     f"the scale. Give a score from {low:g} to {high:g}."
                 )
+
+
+def model_rating(rater: str, verdict: Verdict, rubric: Rubric) -> Rating:
+    """The rating for a verdict that has a score."""
+    assert verdict.score is not None
+    has_level = verdict.probabilities and verdict.level is not None
+    return Rating(
+        rater=rater,
+        # The explanation refers to the most likely score.
+        score=verdict.level if has_level else verdict.score,
+        explanation=verdict.explanation,
+        source="model",
+        rubric=rubric.name,
+        scale=rubric.scale,
+        probabilities=verdict.probabilities,
+        dimensions=verdict.dimensions,
+        dimension_probabilities=verdict.dimension_probabilities,
+    )

@@ -175,7 +175,7 @@ class Pair(Row, ExtensibleRecord):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _read_marks(cls, fields: Any, validate: Callable[[Any], Self]) -> Self:
+    def _read_references(cls, fields: Any, validate: Callable[[Any], Self]) -> Self:
         value = fields.get("reference") if isinstance(fields, dict) else None
         items = value if isinstance(value, list | tuple) else [value]
         if not any(isinstance(item, dict | Reference) for item in items):
@@ -185,7 +185,9 @@ class Pair(Row, ExtensibleRecord):
         return pair
 
     @field_serializer("reference", mode="wrap")
-    def _write_marks(self, paths: Any, write: Callable[[Any], Any], info: SerializationInfo) -> Any:
+    def _write_references(
+        self, paths: Any, write: Callable[[Any], Any], info: SerializationInfo
+    ) -> Any:
         return (
             self.reference_items(str if info.mode_is_json() else Path)
             if self._marked
@@ -201,11 +203,11 @@ class Pair(Row, ExtensibleRecord):
 
     @property
     def marked_references(self) -> list[Reference | Path]:
-        """The references as a judge takes them: a `Reference` for each path that has marks."""
+        """The references as a judge takes them: a `Reference` for each with a box, mask or name."""
         remaining = list(self._marked)
 
         def take(path: Path) -> Reference | Path:
-            # A program may have changed `reference`. Marks stay with their image.
+            # A program may have changed `reference`. A box stays with its image.
             images = [reference.image for reference in remaining]
             reference = remaining.pop(images.index(path)) if path in images else Reference(path)
             return path if reference == Reference(path) else reference
@@ -219,7 +221,7 @@ class Pair(Row, ExtensibleRecord):
         self._marked = tuple(references) if references != [*map(Reference, self.reference)] else ()
 
     def reference_items(self, write_path: Callable[[Path], Any]) -> list[Any]:
-        """The items of the `reference` field of a pairs file: paths, and objects with marks."""
+        """The items of the `reference` field of a pairs file: paths, and `Reference` objects."""
         return [
             item.map_images(write_path).to_fields()
             if isinstance(item, Reference)

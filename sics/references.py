@@ -23,9 +23,9 @@ _MAX_NAME = 200
 
 @dataclass(frozen=True)
 class Reference:
-    """A reference image with marks that say which thing in it is the subject.
+    """A reference image with a box or a mask that says which thing in it is the subject.
 
-    Give it wherever a reference image is taken. The judge sees only the marked part.
+    Give it wherever a reference image is taken. The judge sees only that part.
 
     Attributes:
         image: A path, bytes, a PIL image, a NumPy array or a torch tensor.
@@ -107,18 +107,18 @@ def load_reference(
     return load_image(reference.image, max_pixels, limit)
 
 
-def mark_in_order(
+def references_in_order(
     images: Sequence[Source], boxes: Sequence[Any], masks: Sequence[Any], names: Sequence[Any]
 ) -> list[Source | Reference]:
     """Match repeated flags or form fields by position. One image can serve all the subjects."""
-    marks = {"box": boxes, "mask": masks, "name": names}
-    if not (given := {field: values for field, values in marks.items() if values}):
+    fields = {"box": boxes, "mask": masks, "name": names}
+    if not (given := {field: values for field, values in fields.items() if values}):
         return list(images)
     images = list(images) * (max(map(len, given.values())) if len(images) == 1 else 1)
     for field, values in given.items():
         if len(values) != len(images):
             raise PairError(
-                f"{field}: got {len(values)} for {len(images)} marked references. "
+                f"{field}: got {len(values)} for {len(images)} references. "
                 "Give one for each, in order, and an empty value where a reference has none."
             )
     return [

@@ -32,11 +32,11 @@ def caption(
     minimum: Annotated[
         list[str] | None,
         typer.Option(
-            "--min", metavar="[NAME=]SCORE", help="The pass mark. Repeatable. Default: 7."
+            "--min", metavar="[NAME=]SCORE", help="The threshold. Repeatable. Default: 7."
         ),
     ] = None,
     min_alignment: Annotated[
-        float, typer.Option(min=1, max=10, help="The pass mark for an existing caption.")
+        float, typer.Option(min=1, max=10, help="The threshold for an existing caption.")
     ] = _DEFAULT_THRESHOLD,
     translate: Annotated[
         list[str] | None, typer.Option(metavar="LANGUAGE", help="A code such as zh. Repeatable.")
@@ -123,20 +123,23 @@ def caption(
 
 
 def _thresholds(words: list[str]) -> dict[str, float]:
-    """A characteristic's own pass mark takes priority over one for all."""
-    marks = {}
+    """A characteristic's own threshold takes priority over one for all."""
+    thresholds = {}
     for word in words:
         name, _, value = word.rpartition("=")
         if plain_name(name) not in ("", *CHARACTERISTICS):
             raise InputError(f"--min {word}: name one of {', '.join(CHARACTERISTICS)}.")
         try:
-            mark = as_number(value)
+            threshold = as_number(value)
         except PairError:
-            mark = None
-        if mark is None or not 1 <= mark <= 10:
+            threshold = None
+        if threshold is None or not 1 <= threshold <= 10:
             raise InputError(f"--min {word}: give a score from 1 to 10, such as 7 or style=8.")
-        marks[plain_name(name)] = mark
-    return {name: marks.get(name, marks.get("", _DEFAULT_THRESHOLD)) for name in CHARACTERISTICS}
+        thresholds[plain_name(name)] = threshold
+    return {
+        name: thresholds.get(name, thresholds.get("", _DEFAULT_THRESHOLD))
+        for name in CHARACTERISTICS
+    }
 
 
 def _languages(words: list[str]) -> list[str]:

@@ -4,6 +4,7 @@ The steps are those of FLUX-Reason-6M. The wording of the requests is our own.
 """
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,15 +12,29 @@ from typing import NamedTuple
 
 from sics.chat.endpoint import Endpoint
 from sics.chat.prompts import json_objects
-from sics.chat.types import ChatRequest
+from sics.chat.protocol import ChatRequest
 from sics.errors import NoScoreError
 from sics.io.files import digest
 from sics.records import Pair, Score, Verdict
 from sics.scoring.run import CappedCalls
 from sics.scoring.runner import JudgeInput, ScoringRequest, Task, require_generated
 
-from .lettering import lettering_in, translation_fault
-
+# Opening and closing marks. A straight one next to a Latin letter may be an apostrophe or an inch.
+_MARKS = [
+    (r'(?<![A-Za-z0-9])"', '"'),
+    (r"(?<![A-Za-z0-9])'(?!\d\ds\b)", r"'(?![A-Za-z0-9])"),
+    ("\N{LEFT SINGLE QUOTATION MARK}", "\N{RIGHT SINGLE QUOTATION MARK}(?![A-Za-z0-9])"),
+    ("“", "”"),
+    ("„", "[“”]"),
+    ("«", "»"),
+    ("»", "«"),
+    ("「", "」"),
+    ("『", "』"),
+]
+_MAX_LENGTH = 1000
+_QUOTED = re.compile(
+    "|".join(f"{opening}(.{{1,{_MAX_LENGTH}}}?){closing}" for opening, closing in _MARKS), re.DOTALL
+)
 _MAX_TOKENS = 2048
 _FORMAT = 'Reply in JSON: {"caption": string}'
 _REMINDER = "An earlier reply did not follow these instructions. Follow each of them exactly."
@@ -37,6 +52,27 @@ _RULES = (
     "written, and use quotation marks for nothing else."
 )
 _LANGUAGES = {"zh": "Simplified Chinese"}
+
+
+def lettering_in(text: str) -> list[str]:
+    """The texts that a prompt asks to have rendered, which it puts in quotation marks.
+
+    English puts a sentence's comma or full stop inside the marks.
+    """
+    quoted = (match[match.lastindex or 0].strip() for match in _QUOTED.finditer(text))
+    return list(dict.fromkeys(filter(None, (re.sub(r"(?<!\.)[.,]$", "", q) for q in quoted))))
+
+
+def translation_fault(source: str, translation: str) -> str | None:
+    """Why the translation would not render the same lettering, or is no translation."""
+    before, after = lettering_in(source), lettering_in(translation)
+    if lost := [text for text in before if text not in after]:
+        return f"the translation changes the lettering {lost[0]!r}"
+    if added := [text for text in after if text not in before]:
+        return f"the translation adds the lettering {added[0]!r}"
+    if translation == source and re.search(r"[^\W\d]", _QUOTED.sub("", source)):
+        return "the reply is not translated"
+    return None
 
 
 class Assignment(NamedTuple):

@@ -18,12 +18,10 @@ from sics.scoring.run import score_pairs
 from sics.scoring.runner import UNASKED
 from sics.scoring.score_files import read_scores
 
-from ..curation.prompt_files import read_prompts
 from ..curation.tracks import claim_suite, write_suite
 from ..importing.run import pair_folders
 from ..options import PairsArgument, PairsOut, ReferencesOption, Repeated
-from .image_sets import read_image_set
-from .teacher import Labelling
+from .teacher import Labelling, read_image_set
 
 PROMPT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -142,6 +140,7 @@ def select(
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Pick pairs for people to rate, keep those within thresholds, or pick diverse prompts."""
+    from ..curation.diverse import diverse_prompts, read_prompts
     from . import select as picking
 
     if not (count or (mode == "stratified" and (minimum or maximum or diverse))):
@@ -179,8 +178,6 @@ def select(
                 above = f"{drop.above} above {maxima[name]:g}, " if name in maxima else ""
                 print(f"{name}: {below}{above}{drop.no_value} with no value")
         if diverse and selected:
-            from ..curation.diverse import diverse_prompts
-
             selected = diverse_prompts(selected, diverse, embedder, best, seed, for_suite=is_suite)
         elif count and mode == "random":
             selected = picking.at_random(selected, count, seed)

@@ -3,14 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from sics.errors import InputError
+from sics.images.folders import images_in
+from sics.io.jsonl import read_text
 from sics.judges.base import Judge
+from sics.pairs import model_rating
 from sics.records import Pair, Rating, Score
 from sics.rubric import Rubric
-from sics.scoring.ratings import model_rating
+from sics.runtime.logs import printable
 from sics.scoring.run import CappedCalls
 from sics.scoring.runner import ScoringRequest
+
+CAPTION_SUFFIX = ".txt"
 
 
 @dataclass
@@ -92,3 +98,21 @@ def _rubric_of(name: str, judge: Judge) -> Rubric:
     if not judge.rubric:
         raise InputError(f"{name} gives no score on a rubric's scale, so it cannot be a teacher.")
     return judge.rubric
+
+
+def read_image_set(folder: Path) -> list[Pair]:
+    """One pair per image. `NAME.txt` beside `NAME.jpg` is its caption, and becomes its prompt."""
+    pairs, root = [], folder.resolve()
+    for image in images_in(folder, expected=[CAPTION_SUFFIX]):
+        name, caption = image.relative_to(root), image.with_suffix(CAPTION_SUFFIX)
+        if printable(name) != str(name):
+            raise InputError(f"the name of {printable(image)} is not UTF-8 text. Rename it.")
+        pairs.append(
+            Pair(
+                id=name.as_posix(),
+                generated=image,
+                subject=name.parent.as_posix() if name.parent.name else name.stem,
+                prompt=" ".join(read_text(caption).split()) if caption.is_file() else None,
+            )
+        )
+    return pairs

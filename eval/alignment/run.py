@@ -18,7 +18,8 @@ from sics.preferences import labelled
 from sics.records import Pair, Score
 from sics.runtime.logs import counted, log
 from sics.scoring.distributed import current_ranks, dismiss_other_ranks
-from sics.scoring.run import planned_scores, score_pairs, scores_path, write_scores
+from sics.scoring.run import score_pairs
+from sics.scoring.score_files import planned_scores, scores_path, write_scores
 
 from ..judge_arguments import NOT_TRAINED, JudgeArgument, as_specs, learned_rubrics, stated_training
 from .breakdown import fields_in, group_pairs

@@ -226,8 +226,7 @@ def build(
     """Make a DSH-style suite from photos, for `sics bench custom`."""
     from sics.chat.endpoint import Endpoint
 
-    from .builder.annotate import annotation_task
-    from .builder.build import Filters, build_suite, claim_built_suite
+    from .builder.build import Filters, annotation_task, build_suite, claim_built_suite
 
     out = out.expanduser()
     cases, filters = out / custom.CASES_FILE, Filters(min_side, min_quality, min_share)

@@ -33,7 +33,7 @@ from sics.reports.html import (
 )
 from sics.reports.tables import Cell, Table, shown
 from sics.rubric import Rubric
-from sics.scoring.run import scores_path
+from sics.scoring.score_files import scores_path
 
 from ..bootstrap import RESAMPLES
 from .aggregation import PerImageMetrics

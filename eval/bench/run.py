@@ -18,7 +18,7 @@ from sics.reports.tables import Cell, Table
 from sics.rubric import Rubric
 from sics.runtime.logs import counted, log
 from sics.scoring.distributed import dismiss_other_ranks
-from sics.scoring.run import scores_path
+from sics.scoring.score_files import scores_path
 
 from ..judge_arguments import UNRECORDED_VALIDATION, JudgeArgument, as_specs
 from . import summary

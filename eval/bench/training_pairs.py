@@ -9,10 +9,9 @@ from sics.errors import InputError
 from sics.io.files import file_digest, write_lines
 from sics.io.jsonl import read_json, to_lines
 from sics.io.outputs import JsonRow
-from sics.pairs import pair_row
+from sics.pairs import model_rating, pair_row
 from sics.records import Pair, Rating, Verdict
 from sics.rubric import Rubric
-from sics.scoring.ratings import model_rating
 from sics.subjects import split_by_subject
 
 from .cases import own_fields

@@ -16,18 +16,17 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
-from sics.chat.types import Completion
+from sics.chat.protocol import Completion
 from sics.scoring.runner import JudgeInput
 
 from ..config import GatewayConfig
-from ..engine_client import CHAT_PATH
 from ..errors import error_response
-from ..gateway import Gateway
+from ..gateway import CHAT_PATH, Gateway
 from .protocol import ChatBody, completion_response, stream_events, to_request
 from .scheduler import PendingRequest, Scheduler, ScoreRequest
 
 
-def build_app(batcher: Scheduler, offer: GatewayConfig, api_key: str | None) -> Gateway:
+def build_app(scheduler: Scheduler, config: GatewayConfig, api_key: str | None) -> Gateway:
     app = FastAPI(openapi_url=None)
     app.add_exception_handler(HTTPException, lambda _, error: error_response(error))
 
@@ -40,7 +39,7 @@ def build_app(batcher: Scheduler, offer: GatewayConfig, api_key: str | None) -> 
         try:
             body = await asyncio.to_thread(ChatBody.model_validate_json, await request.body())
             question = await asyncio.to_thread(to_request, body)
-            updates = _updates(batcher, body.model, question, request.receive, body.stream)
+            updates = _updates(scheduler, body.model, question, request.receive, body.stream)
             # Nothing is sent before the first token, so a stream can also get an error status.
             first = await anext(updates)
             if body.stream:
@@ -52,11 +51,11 @@ def build_app(batcher: Scheduler, offer: GatewayConfig, api_key: str | None) -> 
             return error_response(error)
 
     async def score(pair: JudgeInput, explain: bool, receive: Receive) -> Any:
-        updates = _updates(batcher, offer.base_name, ScoreRequest(pair, explain), receive)
+        updates = _updates(scheduler, config.base_name, ScoreRequest(pair, explain), receive)
         async with aclosing(updates):
             return await anext(updates)
 
-    return Gateway(app, offer, api_key, score if offer.models[0].kind == "lite" else None)
+    return Gateway(app, config, api_key, score if config.models[0].kind == "lite" else None)
 
 
 async def _updates(

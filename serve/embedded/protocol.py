@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from PIL import Image
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from sics.chat.types import ChatRequest, Completion, Token
+from sics.chat.protocol import ChatRequest, Completion, Token
 from sics.errors import PairError
 from sics.records import Message
 

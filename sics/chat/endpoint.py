@@ -10,11 +10,9 @@ from typing import Any, TypeVar
 
 from PIL.Image import Image
 
-from sics.chat.failures import named_features
-from sics.chat.openai_client import KeyRefusedError, OpenAIClient, RejectedError
-from sics.chat.openai_protocol import read_completion, request_body
+from sics.chat.openai_client import KeyRefusedError, OpenAIClient, RejectedError, named_features
 from sics.chat.prompts import opens_with_answer
-from sics.chat.types import ChatRequest, Completion, Usage
+from sics.chat.protocol import ChatRequest, Completion, Usage, read_completion, request_body
 from sics.errors import InputError, NoScoreError, attempt
 from sics.images.fingerprints import fingerprint
 from sics.images.loading import data_url

@@ -23,12 +23,13 @@ from sics.judges.registry import (
 from sics.judges.specs import default_name
 from sics.pairs import stream_pairs
 from sics.records import Score
-from sics.references import files_of, mark_in_order
+from sics.references import files_of, references_in_order
 from sics.rubric import DEFAULT_MAX_PIXELS
 from sics.runtime.logs import log
 from sics.scoring.distributed import dismiss_other_ranks
-from sics.scoring.run import ScoringRun, planned_scores, report_missing, score_lines
+from sics.scoring.run import ScoringRun, report_missing
 from sics.scoring.runner import JudgeInput, ScoringRequest, Task
+from sics.scoring.score_files import planned_scores, score_lines
 
 app = typer.Typer()
 
@@ -88,7 +89,7 @@ def score(
         requests = list(map(ScoringRequest.of, stream_pairs(pairs)))
     elif images and len(images) > 1 and not pairs:
         reference, *outputs = map(str, images)
-        references = tuple(mark_in_order([reference], box or [], mask or [], name or []))
+        references = tuple(references_in_order([reference], box or [], mask or [], name or []))
         requests = [ScoringRequest(references, path, prompt, path, path) for path in outputs]
     else:
         raise InputError("give a reference and at least one generated image, or --pairs FILE.")

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 from sics.chat.prompts import check_references
-from sics.chat.types import Usage
+from sics.chat.protocol import Usage
 from sics.errors import InputError, PairError, attempt
 from sics.images.loading import ImageSource
 from sics.images.pixels import Array

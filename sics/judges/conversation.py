@@ -13,7 +13,7 @@ from itertools import accumulate
 from statistics import fmean
 
 from sics.chat import prompts
-from sics.chat.types import ChatRequest, Completion, Token
+from sics.chat.protocol import ChatRequest, Completion, Token
 from sics.errors import NoScoreError, PairError
 from sics.records import Verdict
 from sics.rubric import Prompting, Rubric

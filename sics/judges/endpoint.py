@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from sics.chat.endpoint import Complete, Endpoint
-from sics.chat.types import ChatRequest, Usage
+from sics.chat.protocol import ChatRequest, Usage
 from sics.judges.base import Judge
 from sics.judges.conversation import advance, converse, explained_fields
 from sics.records import Verdict

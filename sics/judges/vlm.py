@@ -4,7 +4,7 @@ import threading
 from dataclasses import replace
 from typing import Any
 
-from sics.chat.types import ChatRequest
+from sics.chat.protocol import ChatRequest
 from sics.errors import PairError, attempt
 from sics.judges.base import Judge, PickledWithoutWeights
 from sics.judges.conversation import advance, converse, explained_fields

@@ -7,13 +7,11 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from urllib.parse import quote
 
-from sics.chat.types import Usage
+from sics.chat.protocol import Usage
 from sics.errors import InputError
-from sics.io.files import digest, write_lines
-from sics.io.jsonl import to_lines
-from sics.io.outputs import JsonRow, Work, current_work
+from sics.io.files import digest
+from sics.io.outputs import Work, current_work
 from sics.judges.base import Judge
 from sics.pairs import stream_pairs
 from sics.records import Pair, Score, Verdict
@@ -30,8 +28,8 @@ _ROWS_PER_EXCHANGE = 1024
 class ScoringRun:
     """Scores all `requests` on construction. Iterate over it for one row each, in input order.
 
-    At most `limit` calls are made. A `thrifty` run also caches replies without a score, to avoid
-    paying for them again, and logs no summary: its caller does that.
+    At most `limit` calls are made. With `keeps_refusals`, replies without a score are cached too,
+    and no summary is logged: `CappedCalls` may ask again.
 
     In a command with several ranks, each scores its share, and all get every row and the totals.
     """
@@ -42,7 +40,7 @@ class ScoringRun:
         requests: Sequence[ScoringRequest],
         cache: bool = True,
         limit: int | None = None,
-        thrifty: bool = False,
+        keeps_refusals: bool = False,
         work: Work | None = None,
     ) -> None:
         self._task, self._requests = task, requests
@@ -60,7 +58,7 @@ class ScoringRun:
             shares = split_by_reference(requests, ranks.count)
             share, title = shares[ranks.index], f"{title} (1 of {ranks.count} processes)"
             if limit:
-                due = ScoringRun(task, requests, cache, limit=0, thrifty=True)._skipped
+                due = ScoringRun(task, requests, cache, limit=0, keeps_refusals=True)._skipped
                 # This rank's part of the calls that a single process would make.
                 limit = sum(map(set(share).__contains__, self._in_order(due)[:limit]))
         order, identity = self._in_order(share), task.identity if cache else None
@@ -77,14 +75,14 @@ class ScoringRun:
                 self._verdicts[order[position]] = verdict.model_dump_json(exclude_defaults=True)
                 bar.update()
 
-            runner = Runner(task, store, limit, keeps_refusals=thrifty)
+            runner = Runner(task, store, limit, keeps_refusals=keeps_refusals)
             runner.run([requests[index] for index in order], record)
         self.asked, self._calls, self._cache_hits = runner.asked, runner.calls, runner.cache_hits
-        self._skipped = [order[position] for position in runner.unasked]
+        self._skipped: list[int] = [order[position] for position in runner.unasked]
         if ranks.count > 1:
             self._exchange_rows(shares)
             self._exchange_totals(usage)
-        if not thrifty:
+        if not keeps_refusals:
             self._log_summary()
 
     @property
@@ -181,7 +179,7 @@ class CappedCalls:
 
     def _run(self, task: Task, requests: Sequence[ScoringRequest]) -> ScoringRun:
         left = None if self.limit is None else max(0, self.limit - self.made)
-        run = ScoringRun(task, requests, limit=left, thrifty=True)
+        run = ScoringRun(task, requests, limit=left, keeps_refusals=True)
         self.made += run.asked
         self.prevented += run.unasked
         return run
@@ -251,21 +249,3 @@ def score_pairs(
     pairs = stream_pairs(Path(pairs)) if isinstance(pairs, str | Path) else pairs
     requests, named = list(map(ScoringRequest.of, pairs)), Work(id=work) if work else None
     return list(ScoringRun(judge.as_task(explain), requests, cache, work=named))
-
-
-def scores_path(folder: Path, judge: str) -> Path:
-    """The path of a judge's scores file in a report folder."""
-    return folder / "scores" / f"{quote(judge, safe='')}.jsonl"
-
-
-def planned_scores(ids: Iterable[str], judge: Judge | Task) -> Iterator[JsonRow]:
-    """The rows that a scores file would have if the judge scored every pair, with scores of 0."""
-    return ({"id": name, "score": 0, "judge": judge.name} for name in ids)
-
-
-def score_lines(scores: Iterable[Score]) -> Iterator[str]:
-    return (to_lines([score.model_dump()]) for score in scores)
-
-
-def write_scores(path: Path, scores: Iterable[Score]) -> None:
-    write_lines(path, score_lines(scores))

@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 
 from PIL.Image import Image
 
-from sics.chat.types import Usage
+from sics.chat.protocol import Usage
 from sics.errors import NoScoreError, PairError, attempt
 from sics.images.copies import is_copy
 from sics.images.fingerprints import keep_fingerprint

@@ -1,20 +1,25 @@
-"""Reads scores: a SICS scores file, a CSV column, or LLaMA-Factory's predictions."""
+"""Writes scores files, and reads scores from them, CSV columns or LLaMA-Factory's predictions."""
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
+from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
 from sics.chat.prompts import find_reply, json_objects
 from sics.errors import InputError, NoScoreError, PairError, describe
-from sics.io.jsonl import read_lines, read_rows
+from sics.io.files import write_lines
+from sics.io.jsonl import read_lines, read_rows, to_lines
+from sics.io.outputs import JsonRow
 from sics.io.spreadsheets import CSV_SUFFIXES, as_number, as_text, plain_name, read_csv
+from sics.judges.base import Judge
 from sics.records import Pair, Score
 from sics.runtime.logs import log
+from sics.scoring.runner import Task
 from sics.statistics import nearest_whole
 
 _ID_COLUMNS = ("id", "pair_id")
@@ -113,3 +118,21 @@ def _label_matches(label: str, pair: Pair) -> bool:
         with suppress(NoScoreError):
             return math.floor(min(scores)) <= find_reply(label).score <= math.ceil(max(scores))
     return True
+
+
+def scores_path(folder: Path, judge: str) -> Path:
+    """The path of a judge's scores file in a report folder."""
+    return folder / "scores" / f"{quote(judge, safe='')}.jsonl"
+
+
+def planned_scores(ids: Iterable[str], judge: Judge | Task) -> Iterator[JsonRow]:
+    """The rows that a scores file would have if the judge scored every pair, with scores of 0."""
+    return ({"id": name, "score": 0, "judge": judge.name} for name in ids)
+
+
+def score_lines(scores: Iterable[Score]) -> Iterator[str]:
+    return (to_lines([score.model_dump()]) for score in scores)
+
+
+def write_scores(path: Path, scores: Iterable[Score]) -> None:
+    write_lines(path, score_lines(scores))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from PIL.Image import Image
 
-from sics.chat.types import ChatRequest, Completion
+from sics.chat.protocol import ChatRequest, Completion
 from sics.errors import PairError, attempt
 from sics.images.fingerprints import fingerprint
 from sics.runtime.batches import BatchCache, pass_size

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import DynamicCache
 
-from sics.chat.types import ChatRequest, Completion, Token
+from sics.chat.protocol import ChatRequest, Completion, Token
 from sics.errors import PairError, SicsError
 from sics.vlm.processing import EncodedImage, model_arguments, pad
 

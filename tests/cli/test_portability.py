@@ -4,7 +4,11 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.helpers import pair_rows, write_rows
+
+pytestmark = pytest.mark.slow
 
 WITHOUT_POSIX = """
 import json, os, signal, sys

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from sics import load_rubric
-from sics.data_prep.curation.lettering import lettering_in, translation_fault
 from sics.data_prep.curation.tracks import CHARACTERISTICS
+from sics.data_prep.curation.writer import lettering_in, translation_fault
 from tests import curator
 from tests.endpoint import fails, says
 from tests.helpers import pair_rows, picture, rating, read_lines, sics, write_rows

@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sics.data_prep.curation.diverse import nearest_to_centres
-from sics.data_prep.curation.prompt_files import read_prompts
+from sics.data_prep.curation.diverse import nearest_to_centres, read_prompts
 from tests.helpers import read_lines, sics, write_rows
 
 

@@ -91,7 +91,7 @@ def test_the_command_keeps_input_order_and_marks_a_missing_image(mock, tmp_path)
     assert read_lines(pairs) == rows
 
 
-def test_a_server_that_never_answers_spoils_its_row(mock, monkeypatch):
+def test_a_server_that_never_answers_fails_its_row(mock, monkeypatch):
     monkeypatch.setattr("sics.chat.openai_client.RETRIES", 0)
     over = threading.Event()
     mock.answer = lambda body: over.wait() and says("")

@@ -8,7 +8,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 import sics
-from sics.chat.types import Completion, Token
+from sics.chat.protocol import Completion, Token
 from sics.judge_folder import ADAPTER_FILE, JUDGE_FILE
 from sics.judges import conversation
 from sics.rubric import Prompting
@@ -37,6 +37,7 @@ def rewritten(judge, folder, rename=str, **config):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "targets",
     [
@@ -52,6 +53,7 @@ def test_an_adapter_with_the_old_key_names_gives_the_same_scores(judge, tmp_path
     assert sics.load_judge(old).score(*PAIR).probabilities == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_adapter_weights_that_have_no_layer_are_an_error(judge, tmp_path):
     copy = rewritten(judge, tmp_path / "copy", target_modules=["q_proj"])
     with pytest.raises(sics.InputError, match="unexpected adapter keys"):
@@ -76,6 +78,7 @@ def test_where_the_digits_hold_under_half_the_reply_is_generated_and_parsed(repl
     assert answers(0.51, reply).score == pytest.approx(2.5)
 
 
+@pytest.mark.slow
 def test_a_model_that_writes_no_score_gets_none_locally_and_served(qwen, warm_sics, monkeypatch):
     monkeypatch.setattr(conversation, "MAX_REPLY_TOKENS", 8)
     (local,) = sics.load_judge(qwen).score_batch([PAIR])
@@ -85,6 +88,7 @@ def test_a_model_that_writes_no_score_gets_none_locally_and_served(qwen, warm_si
     assert remote.score is None and "cut off" in remote.error
 
 
+@pytest.mark.slow
 def test_an_adapter_needs_no_judge_json(judge, tmp_path, any_digit_share):
     (rewritten(judge, tmp_path / "copy") / JUDGE_FILE).unlink()
     small = [image.resize((56, 56)) for image in PAIR]
@@ -106,6 +110,7 @@ def test_a_verbatim_rubric_is_sent_as_it_is_written(mock, tmp_path):
         sics.load_rubric(rubric)
 
 
+@pytest.mark.slow
 def test_a_batch_that_runs_out_of_memory_is_halved(judge, monkeypatch, tmp_path):
     pairs = [(PAIR[0], picture(n)) for n in range(2, 8)]
     expected = [verdict.score for verdict in sics.load_judge(judge).score_batch(pairs)]

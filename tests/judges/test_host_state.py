@@ -27,7 +27,7 @@ JUDGES = {
 
 
 @pytest.fixture(params=JUDGES)
-def load(request, siglip, smolvlm):
+def load(request, siglip, smolvlm, any_digit_share):
     name, precision = JUDGES[request.param]
     return partial(load_in, name or smolvlm, precision)
 
@@ -38,7 +38,9 @@ def load_in(name, precision):
 
 @cache
 def plain_score(name, precision):
-    return load_in(name, precision).score(*PAIR).score
+    score = load_in(name, precision).score(*PAIR).score
+    assert score is not None
+    return score
 
 
 @contextmanager

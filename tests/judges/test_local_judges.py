@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 
 import sics
 from sics.chat.prompts import assistant, build_messages
-from sics.chat.types import ChatRequest
+from sics.chat.protocol import ChatRequest
 from sics.images.loading import load_image
 from sics.judge_folder import ADAPTER_FILE
 from sics.rubric import load_rubric
@@ -69,6 +69,7 @@ def test_a_verdict_is_the_stock_models_odds_of_the_digits(family, request, any_d
     assert (verdict.level, verdict.method) == (int(odds.argmax()), "logprobs")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["judge", "explaining_judge", "smolvlm"])
 def test_a_pair_scores_the_same_alone_and_among_other_sizes(name, request, any_digit_share):
     judge = sics.load_judge(request.getfixturevalue(name))
@@ -77,6 +78,7 @@ def test_a_pair_scores_the_same_alone_and_among_other_sizes(name, request, any_d
     assert len(set(together)) == len(MIXED)
 
 
+@pytest.mark.slow
 def test_the_explanation_comes_on_request_or_when_it_is_first(judge, explaining_judge):
     scorer = sics.load_judge(judge)
     plain, explained = scorer.score(*MIXED[0]), scorer.score(*MIXED[0], explain=True)
@@ -86,6 +88,7 @@ def test_the_explanation_comes_on_request_or_when_it_is_first(judge, explaining_
     assert sics.load_judge(explaining_judge).score(*MIXED[0]).explanation.startswith("Much alike")
 
 
+@pytest.mark.slow
 def test_a_bad_pair_is_an_error_on_its_row_alone(judge, tmp_path):
     good = picture(1)
     verdicts = sics.load_judge(judge).score_batch(
@@ -101,6 +104,7 @@ def test_a_bad_pair_is_an_error_on_its_row_alone(judge, tmp_path):
     assert [verdict.error is None for verdict in verdicts] == [False, True, False, False, True]
 
 
+@pytest.mark.slow
 def test_an_adapter_that_binds_to_nothing_is_refused(judge, tmp_path):
     copy = shutil.copytree(judge, tmp_path / "judge")
     weights = load_file(judge / ADAPTER_FILE)
@@ -109,6 +113,7 @@ def test_an_adapter_that_binds_to_nothing_is_refused(judge, tmp_path):
         sics.load_judge(copy)
 
 
+@pytest.mark.slow
 def test_a_folder_from_a_later_release_says_to_upgrade(judge, tmp_path):
     copy = shutil.copytree(judge, tmp_path / "judge")
     (copy / "judge.json").write_text('{"format_version": 99}')

@@ -54,7 +54,7 @@ def write_files():
     from sics.data_prep.sft.build import build_dataset
     from sics.lite.config import load_lite_config
     from sics.recipe import load_recipe
-    from sics.scoring.run import write_scores
+    from sics.scoring.score_files import write_scores
     from sics.train.lite.train import train_lite
     from sics.train.train import train_judge
     from sics.train.validation import Validator

@@ -107,6 +107,7 @@ def test_shares_cover_each_pair_once_and_split_only_a_reference_that_is_too_larg
     assert all(references.count(name) > fair for name in owners if owners[name] > 1)
 
 
+@pytest.mark.slow
 def test_two_processes_print_the_rows_of_one_and_share_no_reference(folder, warm_sics):
     two = sics_process(*SCORE, TWO, "--batch-size=3", command=warm_sics)
     notes, one = take_notes(folder), sics(*SCORE, "--no-cache")
@@ -117,6 +118,7 @@ def test_two_processes_print_the_rows_of_one_and_share_no_reference(folder, warm
     assert len({(note["rank"], note["reference"]) for note in notes}) == 4
 
 
+@pytest.mark.slow
 def test_a_killed_process_loses_only_its_pairs_in_flight(folder, warm_sics):
     words, fault = [*SCORE, TWO, "--out=scores.jsonl"], {"FAULT_AFTER": "4", "FAULT": "9"}
     first = sics_process(*words, command=warm_sics, env=os.environ | fault)
@@ -128,6 +130,7 @@ def test_a_killed_process_loses_only_its_pairs_in_flight(folder, warm_sics):
     assert (folder / "scores.jsonl").read_text() == sics(*SCORE, "--no-cache").stdout
 
 
+@pytest.mark.slow
 def test_a_rank_that_falls_silent_ends_the_run(folder, warm_sics):
     impatient = patched_at_start(folder, "sics.runtime.ranks._MISSED_HEARTBEATS", "4")
     main, silent = (impatient | task for task in slurm_tasks(nodes=2))
@@ -140,6 +143,7 @@ def test_a_rank_that_falls_silent_ends_the_run(folder, warm_sics):
     assert result.returncode == 1 and "rank 1 does not answer" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_users_own_torchrun_gives_the_rows_of_one_process(folder, warm_python):
     (folder / "s3-4.png").write_bytes((folder / "s3.png").read_bytes())
     torchrun = [warm_python, "-m", "torch.distributed.run", "--nproc-per-node=2"]
@@ -149,6 +153,7 @@ def test_a_users_own_torchrun_gives_the_rows_of_one_process(folder, warm_python)
     assert (result.returncode, result.stdout) == (0, sics(*SCORE, "--no-cache").stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("nodes", "flags", "ranks"), [(1, [], 2), (2, [TWO], 4)])
 def test_the_tasks_of_srun_score_together(folder, warm_sics, nodes, flags, ranks):
     main, other = together(([*warm_sics, *SCORE, *flags], task) for task in slurm_tasks(nodes))
@@ -157,12 +162,14 @@ def test_the_tasks_of_srun_score_together(folder, warm_sics, nodes, flags, ranks
     assert (main[0], other[0]) == (sics(*SCORE, "--no-cache").stdout, "")
 
 
+@pytest.mark.slow
 def test_tasks_with_different_arguments_each_score_their_own(warm_sics):
     commands = [["score", NOTING, "s0.png", f"s0-{number}.png"] for number in (1, 2)]
     results = together(zip(([*warm_sics, *c] for c in commands), slurm_tasks(1), strict=True))
     assert [result[0] for result in results] == [sics(*words).stdout for words in commands]
 
 
+@pytest.mark.slow
 def test_nodes_that_see_different_files_are_refused(folder, warm_sics):
     shutil.copytree(folder, other := folder / "other")
     write_rows(other / "pairs.jsonl", read_lines(other / "pairs.jsonl")[1:])
@@ -172,6 +179,7 @@ def test_nodes_that_see_different_files_are_refused(folder, warm_sics):
     assert "have different pairs" in results[0][1] + results[1][1]
 
 
+@pytest.mark.slow
 def test_a_call_from_one_rank_of_a_training_script_waits_for_nobody():
     rank = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "8", "LOCAL_WORLD_SIZE": "8"}
     script = ["sh", "-c", f"{shlex.join([*SICS, *SCORE])}; exit"]
@@ -201,6 +209,7 @@ def outputs(folder):
     (folder / "cases.csv").write_text("\n".join(cases))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "report"),
     [
@@ -221,6 +230,7 @@ def test_two_processes_write_the_report_of_one(folder, outputs, dinov2, warm_sic
         assert (folder / "two" / name).read_text() == (folder / "one" / name).read_text()
 
 
+@pytest.mark.slow
 def test_two_processes_label_the_pairs_of_one_within_one_cap(folder, mock, warm_sics):
     asked = []
 

@@ -2,9 +2,12 @@ import json
 import os
 import re
 
+import pytest
+
 from tests.helpers import pair_rows, picture, sics, sics_process, write_rows
 
 
+@pytest.mark.slow
 def test_a_missing_file_gets_its_row_without_importing_a_model_library(tmp_path):
     picture(1).save(tmp_path / "ref.png")
     profiled = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}

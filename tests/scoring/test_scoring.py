@@ -72,6 +72,7 @@ def test_the_cache_follows_content_and_shape_and_not_names(pairs, tmp_path):
     assert judged(pairs, explain=True) == 12
 
 
+@pytest.mark.slow
 def test_a_judges_identity_covers_its_weights_rubric_and_settings(judge, train, qwen, tmp_path):
     (rubric := tmp_path / "other.yaml").write_text(
         "{name: sics, text: Alike, roles: {reference: A, generated: B}, scale: [0, 5]}"
@@ -188,7 +189,9 @@ def test_a_cut_off_or_missing_file_is_an_error_on_its_row_alone(pairs):
     assert "cannot be read" in rows[1].error and "does not exist" in rows[2].error
 
 
-@pytest.mark.parametrize("kind", ["own", "lite", "dinov2", "judge", "mock"])
+@pytest.mark.parametrize(
+    "kind", ["own", "lite", "dinov2", pytest.param("judge", marks=pytest.mark.slow), "mock"]
+)
 def test_each_file_is_read_once_and_hashed_once(kind, tmp_path, request, monkeypatch):
     source = {"own": Counting, "lite": "lite"}.get(kind) or request.getfixturevalue(kind)
     if kind == "lite":
@@ -220,6 +223,7 @@ def test_a_judge_that_skips_a_pair_of_its_batch_stops_the_run(pairs):
         sics.score_pairs(judge, pairs)
 
 
+@pytest.mark.slow
 def test_each_image_is_encoded_once_and_each_reference_is_read_once(pairs, judge, monkeypatch):
     calls, prepare, prefix = [], InputBuilder.prepare, PrefixCachedBatch.prefix
     monkeypatch.setattr(InputBuilder, "prepare", lambda *a: calls.append("image") or prepare(*a))
@@ -231,6 +235,7 @@ def test_each_image_is_encoded_once_and_each_reference_is_read_once(pairs, judge
     assert (calls.count("image"), calls.count("prefix")) == (15, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["qwen", "smolvlm"])
 def test_the_tower_gives_the_same_in_a_gpus_batches_and_nearly_so_in_int8(
     pairs, family, request, monkeypatch, any_digit_share
@@ -247,7 +252,16 @@ def test_the_tower_gives_the_same_in_a_gpus_batches_and_nearly_so_in_int8(
     assert scores() != scores(precision="int8") == pytest.approx(scores(), abs=0.1)
 
 
-@pytest.mark.parametrize("kind", ["lite", "dinov2", "judge", "explaining_judge", "mock"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "lite",
+        "dinov2",
+        pytest.param("judge", marks=pytest.mark.slow),
+        pytest.param("explaining_judge", marks=pytest.mark.slow),
+        "mock",
+    ],
+)
 def test_an_explained_verdict_answers_the_plain_question(kind, pairs, siglip, request):
     source = kind if kind in ("lite", "dinov2") else request.getfixturevalue(kind)
     if kind == "mock":

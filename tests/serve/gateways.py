@@ -4,7 +4,7 @@ import asyncio
 import json
 from types import SimpleNamespace
 
-from sics.chat.types import Completion
+from sics.chat.protocol import Completion
 from sics.records import Verdict
 from sics.rubric import Prompting, load_rubric
 from sics.serve.config import GatewayConfig, Limits, ServedModel
@@ -35,7 +35,7 @@ def gateway(key=None, limits=None):
         name="judge", prompting=prompting, identity="", has_adapter=False, kind="lite"
     )
     config = GatewayConfig(
-        models=[model], base_name="judge", base_folder=None, terms=limits or Limits()
+        models=[model], base_name="judge", base_folder=None, limits=limits or Limits()
     )
     scheduler = HeldScheduler()
     return build_app(scheduler, config, key), scheduler

@@ -12,10 +12,10 @@ from tempfile import SpooledTemporaryFile
 
 import pytest
 
-from sics.serve import admission, bodies
+from sics.serve import admission, inputs
 from sics.serve import gateway as gateway_module
 from sics.serve.config import Limits
-from sics.serve.engine_client import CHAT_PATH
+from sics.serve.gateway import CHAT_PATH
 from tests.helpers import picture, saved
 from tests.serve.calls import FORM, HELLO, PAIRS, form, inline, pair_body, showing
 from tests.serve.gateways import Exchange, gateway
@@ -96,7 +96,7 @@ async def test_large_bodies_are_parsed_one_at_a_time_while_others_are_answered(m
         if len(content) > MIB:
             loop.call_soon_threadsafe(started.put_nowait, None)
             go_on.wait(120)
-        return bodies.read_score_body(headers, content)
+        return inputs.read_score_body(headers, content)
 
     monkeypatch.setattr(gateway_module, "read_score_body", slow_parse)
     monkeypatch.setattr(admission, "_LARGE_BODY_BYTES", MIB)

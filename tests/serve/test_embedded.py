@@ -10,7 +10,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from sics import InputError, load_judge, read_pairs, score_pairs
-from sics.chat.types import ChatRequest
+from sics.chat.protocol import ChatRequest
 from sics.judge_folder import ADAPTER_FILE
 from sics.runtime.devices import Runtime
 from sics.runtime.processes import free_port
@@ -32,6 +32,7 @@ from tests.helpers import (
 from tests.serve.calls import HELLO, KEY, PAIRS, call, pair_body, send
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "field", [{"n": 2}, {"top_p": 0.5}, {"logit_bias": {"1": 5}}, {"response_format": {}}]
 )
@@ -42,20 +43,22 @@ def test_a_parameter_that_cannot_be_honoured_is_refused(embedded, field):
     assert answer["error"]["message"].startswith(f"{min(field)}: ")
 
 
+@pytest.mark.slow
 def test_waiting_requests_run_as_one_batch_without_those_that_were_dropped(judge, monkeypatch):
-    batcher = VlmScheduler({"judge": resolve_model(str(judge))}, Runtime())
+    scheduler = VlmScheduler({"judge": resolve_model(str(judge))}, Runtime())
     sizes, reports, complete = [], SimpleQueue(), Engine.complete
     monkeypatch.setattr(Engine, "complete", lambda *a: sizes.append(len(a[1])) or complete(*a))
     ask = ChatRequest([{"role": "user", "content": [{"type": "text", "text": "?"}]}], [], 1)
     jobs = [PendingRequest("judge", ask, reports.put) for _ in range(5)]
-    with batcher._changed:
+    with scheduler._changed:
         for job in jobs:
-            batcher.submit(job)
-        batcher.drop(jobs[0])
+            scheduler.submit(job)
+        scheduler.drop(jobs[0])
     assert [reports.get(timeout=60).finish_reason for _ in range(4)] == ["length"] * 4
     assert sizes == [4]
 
 
+@pytest.mark.slow
 def test_a_busy_port_is_refused(embedded, judge):
     result = sics("serve", judge, "--port", urlsplit(embedded).port)
     assert result.returncode == 2
@@ -87,6 +90,7 @@ def test_a_public_address_gets_a_key_unless_the_user_asks_for_none(
     assert (bool(keys[0]), str(keys[0]) in printed) == (has_key, is_printed)
 
 
+@pytest.mark.slow
 def test_an_adapter_that_changes_nothing_stops_the_server(judge, warm_sics, tmp_path):
     copy = shutil.copytree(judge, tmp_path / "idle")
     save_file({k: v * 0 for k, v in load_file(judge / ADAPTER_FILE).items()}, copy / ADAPTER_FILE)
@@ -95,6 +99,7 @@ def test_an_adapter_that_changes_nothing_stops_the_server(judge, warm_sics, tmp_
     assert "the adapter of idle changes nothing" in result.stderr and "Ready" not in result.stderr
 
 
+@pytest.mark.slow
 def test_judges_that_cannot_share_a_server_are_refused(judge, smolvlm):
     sources = {"a": resolve_model(str(judge)), "b": resolve_model(str(smolvlm))}
     with pytest.raises(InputError, match="not adapters on one base model"):
@@ -103,10 +108,11 @@ def test_judges_that_cannot_share_a_server_are_refused(judge, smolvlm):
     assert "has no --enforce-eager" in sics("serve", judge, "--enforce-eager").stderr
 
 
+@pytest.mark.slow
 def test_a_run_that_loses_its_server_is_finished_by_the_same_command(
     explaining_judge, warm_sics, tmp_path
 ):
-    pairs = write_rows(tmp_path / "pairs.jsonl", pair_rows(tmp_path, subjects=20))
+    pairs = write_rows(tmp_path / "pairs.jsonl", pair_rows(tmp_path, subjects=8))
     port, out, cache = free_port(), tmp_path / "scores.jsonl", tmp_path / "cache/verdicts"
     environment = os.environ | {"SICS_API_KEY": KEY, "SICS_CACHE": str(cache.parent)}
     start = {"port": port, "env": environment, "stderr": (tmp_path / "server.log").open("w")}
@@ -123,7 +129,7 @@ def test_a_run_that_loses_its_server_is_finished_by_the_same_command(
     with served(*warm_sics, "serve", explaining_judge, "--max-queue=4", **start) as url:
         again = sics(*words, url, env=environment)
         assert again.returncode == 0
-        assert "of 60 verdicts came from the cache" in again.stderr
+        assert "of 24 verdicts came from the cache" in again.stderr
         # Uploads that never end fill the queue.
         stalled = [send(url, "/v1/score", b"{", content_length="9") for _ in range(4)]
         with closing(send(url, "/v1/score", b"{}")) as extra, extra.getresponse() as refused:

@@ -9,6 +9,8 @@ from tests.helpers import picture, saved
 from tests.serve.calls import call, pair_body, score
 from tests.serve.crowd import crowd
 
+pytestmark = pytest.mark.slow
+
 
 def refusal(url, generated):
     status, answer = call(url, "/v1/score", pair_body(picture(1), generated))

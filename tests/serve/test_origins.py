@@ -21,8 +21,8 @@ def anyio_backend():
 
 
 def listening(host="127.0.0.1", key=None, allow=()):
-    options = ServeOptions(host=host, terms=Limits(allowed_origins=clean_origins(allow)))
-    return gateway(key, options.limits)[0]
+    options = ServeOptions(host=host, limits=Limits(allowed_origins=clean_origins(allow)))
+    return gateway(key, options.gateway_limits)[0]
 
 
 async def post(app, **headers):
@@ -128,6 +128,8 @@ def test_vllms_gateway_gets_the_same_rules(qwen):
     printed = sics(
         "serve", qwen, "--engine=vllm", "--dry-run", "--allow-origin=http://app.example/"
     )
-    (offer,) = [word for word in shlex.split(printed.stdout) if word.startswith("SICS_OFFER=")]
-    limits = json.loads(offer.partition("=")[2])["terms"]
+    (config,) = [
+        word for word in shlex.split(printed.stdout) if word.startswith("SICS_GATEWAY_CONFIG=")
+    ]
+    limits = json.loads(config.partition("=")[2])["limits"]
     assert (limits["on_loopback"], limits["allowed_origins"]) == (True, ["http://app.example"])

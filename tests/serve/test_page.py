@@ -5,6 +5,8 @@ from tests.helpers import saved, served
 from tests.pages import chromium
 from tests.serve.calls import FORM, KEY, PAIRS, call, form, inline, pair_body, score
 
+pytestmark = pytest.mark.slow
+
 DROP = """(zone, files) => {
   const dataTransfer = new DataTransfer();
   files.forEach((data, n) => dataTransfer.items.add(new File([new Uint8Array(data)], `${n}.png`)));

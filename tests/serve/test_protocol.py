@@ -15,6 +15,8 @@ from sics import load_judge
 from tests.helpers import TINY, manual_code, picture, saved
 from tests.serve.calls import HELLO, KEY, PAIRS, call, inline, pair_body, score, showing
 
+pytestmark = pytest.mark.slow
+
 PREFILL = {"continue_final_message": True, "add_generation_prompt": False}
 
 

@@ -12,6 +12,8 @@ from tests.rubrics import PROMPT
 from tests.serve.calls import PAIRS, call, needs_vllm, pair_body, score
 from tests.serve.test_page import DROP
 
+pytestmark = pytest.mark.slow
+
 
 def in_vllm(judge):
     command = [os.environ["SICS_VLLM_PYTHON"], *SICS[1:], "serve", "--engine=vllm"]

@@ -14,9 +14,11 @@ from tests.conftest import built_once
 from tests.helpers import SICS, pair_rows, picture, served, write_rows
 from tests.serve.calls import needs_vllm, score
 
+pytestmark = pytest.mark.slow
+
 
 def on_white(seed):
-    """Even the tiny random finder takes the coloured part for the subject."""
+    """Even the tiny random localiser takes the coloured part for the subject."""
     (image := Image.new("RGB", (252, 168), "white")).paste(picture(seed, (63, 56)), (84, 56))
     return image
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sics.eval.bench.builder.annotate import SCENARIOS
+from sics.eval.bench.builder.build import SCENARIOS
 from tests.endpoint import says
 from tests.eval.bench.runs import bench, coloured, save, score_by_colour, scores_in
 from tests.helpers import picture, read_lines, sics
@@ -47,6 +47,7 @@ def rows_of(path):
     return list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines()))
 
 
+@pytest.mark.slow
 def test_photos_become_a_suite_that_custom_runs(build, mock, tmp_path):
     photos = {
         "a/0": photo(0, quality=2),

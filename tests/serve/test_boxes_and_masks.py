@@ -28,7 +28,7 @@ def colours():
     model = ServedModel(
         name="judge", prompting=prompting, identity="c", has_adapter=False, kind="lite"
     )
-    config = GatewayConfig(models=[model], base_name="judge", base_folder=None, terms=Limits())
+    config = GatewayConfig(models=[model], base_name="judge", base_folder=None, limits=Limits())
 
     async def score(pair, explain, _):
         return judge.judge_pair(pair, explain)
@@ -67,7 +67,7 @@ def test_json_and_forms_name_the_lost_subject(colours):
         assert (verdict["score"], verdict["lowest_subject"]) == (0, "dog")
 
 
-def test_a_served_judge_is_told_of_the_marks_that_its_client_applied(colours):
+def test_a_served_judge_is_told_of_the_boxes_that_its_client_applied(colours):
     colours.inputs.clear()
     client = load_judge(colours.url, api_key=KEY)
     assert client.score(Reference(PHOTO, DUCK_BOX), NO_DOG).score == 5
@@ -90,16 +90,17 @@ def test_a_served_judge_is_told_of_the_marks_that_its_client_applied(colours):
         ([7], "give each reference as an image"),
     ],
 )
-def test_a_bad_mark_is_a_bad_request(colours, reference, cause):
+def test_a_bad_box_or_mask_is_a_bad_request(colours, reference, cause):
     status, answer = post_json(colours.url, reference)
     assert status == 400 and cause in answer["error"]["message"]
 
 
-def test_a_form_whose_marks_do_not_match_its_references_is_refused(colours):
+def test_a_form_whose_boxes_do_not_match_its_references_is_refused(colours):
     status, answer = post_form(colours.url, [("reference", PHOTO)] * 2, box="0,0,9,9")
     assert status == 400 and "box: got 1 for 2" in answer["error"]["message"]
 
 
+@pytest.mark.slow
 def test_a_chat_model_scores_each_subject_as_it_scores_the_cut_reference(url):
     photo, boxes = picture(1, (200, 100)), {"duck": (0, 0, 90, 100), "dog": (110, 10, 200, 90)}
     marked = [{"image": inline(photo), "box": box, "name": name} for name, box in boxes.items()]

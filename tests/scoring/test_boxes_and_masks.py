@@ -57,11 +57,11 @@ def test_references_with_one_name_are_views_of_one_subject():
     assert [len(pair.references) for pair in judge.inputs] == [2, 1]
 
 
-def test_marks_on_the_generated_image_are_refused():
+def test_a_box_on_the_generated_image_is_refused():
     assert "only a reference" in FindsColour().score("ref.png", BOTH[0]).error
 
 
-def test_a_bad_mark_is_an_error_on_its_row_alone():
+def test_a_bad_box_or_mask_is_an_error_on_its_row_alone():
     too_wide = DUCK | {"box": [0, 0, 400, 60]}
     file = pairs_file([DUCK, DOG], [DOG, too_wide], [DUCK, "ref.png"], DOG | {"mask": "x"}, DUCK)
     result = helpers.sics("score", "--pairs", file, JUDGE)
@@ -73,7 +73,7 @@ def test_a_bad_mark_is_an_error_on_its_row_alone():
     assert result.returncode == 3 and "The first is pairs.jsonl:2" in result.stderr
 
 
-def test_malformed_marks_are_reported_by_line():
+def test_malformed_references_are_reported_by_line():
     references = [DUCK | {"box": [1, 2]}, {"image": "a", "bbox": DUCK_BOX}, {"box": DUCK_BOX}]
     with pytest.raises(sics.InputError) as refused:
         sics.read_pairs(pairs_file(*references, DOG | {"mask": [[0, 1]]}, [DUCK, 7]))
@@ -130,12 +130,12 @@ def test_the_command_names_the_lost_subject(flags):
         ("ref.png both.png --mask=dog-mask.png --out=dog-mask.png", "is also an input"),
     ],
 )
-def test_the_command_refuses_marks_that_it_cannot_use(words, cause):
+def test_the_command_refuses_boxes_and_masks_that_it_cannot_use(words, cause):
     result = helpers.sics("score", *words.split(), JUDGE)
     assert result.returncode == 2 and cause in " ".join(result.stderr.split())
 
 
-def test_a_pair_keeps_its_marks_and_its_reference_stays_a_list_of_paths(folder):
+def test_a_pair_keeps_its_boxes_and_its_reference_stays_a_list_of_paths(folder):
     (pair,) = sics.read_pairs(pairs_file([DUCK, "both.png", DOG]))
     assert pair.reference == [folder / "ref.png", folder / "both.png", folder / "ref.png"]
     assert pair.marked_references[2] == Reference(
@@ -153,7 +153,7 @@ def test_a_pair_keeps_its_marks_and_its_reference_stays_a_list_of_paths(folder):
     ]
 
 
-def test_marks_stay_with_their_image_when_a_program_changes_the_paths():
+def test_a_box_stays_with_its_image_when_a_program_changes_the_paths():
     pair = sics.Pair(id="a", reference=[Reference("a.png", DOG_BOX), "b.png"])
     pair.reference = [Path("c.png"), Path("a.png")]
     assert pair.marked_references == [Path("c.png"), Reference(Path("a.png"), DOG_BOX)]
@@ -161,7 +161,7 @@ def test_marks_stay_with_their_image_when_a_program_changes_the_paths():
         sics.Pair(id="a", reference=Reference("a.png", mask=halves(RED, BLUE)))
 
 
-def test_a_users_own_fields_named_like_marks_are_kept_and_mark_nothing(folder):
+def test_a_users_own_fields_named_like_a_references_are_only_kept(folder):
     own = {"box": "shelf 3", "mask": True, "name": "x", "marks": 5, "marked_references": [1]}
     row = {"id": "a", "reference": "ref.png", "generated": "both.png"} | own
     pairs = sics.read_pairs(write_rows(folder / "pairs.jsonl", [row]))
