@@ -9,7 +9,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
@@ -19,6 +19,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import openai
+from tenacity import RetryCallState, Retrying, retry_if_result, stop_after_attempt, wait_exponential
 
 from sics.chat.api_keys import Credentials, host_of
 from sics.chat.protocol import PREFILL_FIELDS
@@ -51,8 +52,9 @@ _NO_CREDIT = re.compile(r"insufficient.(quota|balance|credit|funds)|credit balan
 _PER_DAY = re.compile(r"(?i)per.?day|daily")
 RETRIES = 4
 _MAX_FAILURES = 32
-# Together, these seconds outlast a per-minute limit twice.
-_RATE_LIMIT_PAUSES = (1, 2, 4, 8, 16, 32, 60)
+# From 1 second up to 60, these pauses outlast a per-minute limit twice.
+_RATE_LIMIT_PAUSES = 7
+_RATE_LIMIT_WAIT = wait_exponential(max=60)
 _MIN_LOGGED_PAUSE = 5
 _CHAT_ROUTE = "/chat/completions"
 
@@ -253,27 +255,30 @@ class OpenAIClient:
         return SicsError(f"{_MAX_FAILURES} requests in a row failed. Last error: {cause}")
 
     def _request(self, route: str, body: dict[str, Any] | None, retries: int) -> bytes | Failure:
+        """Rate limits and passing errors have separate allowances. Returns the last answer."""
         self._connect()
-        retried, pauses, answers = 0, iter(_RATE_LIMIT_PAUSES), self._answers
-        while True:
-            with self._gate:  # waits for another thread's pause
-                pass
-            if isinstance(answer := self._send(route, body), bytes):
-                return answer
-            if answer.cause is Cause.RATE_LIMIT:
-                if answers != self._answers:  # others get through, so this one's turn will come
-                    pauses, answers = iter(_RATE_LIMIT_PAUSES), self._answers
-                if not (seconds := next(pauses, 0)):
-                    return answer
-                self._pause_all(max(seconds, answer.retry_after))
-            elif answer.cause in _RETRIED and retried < retries:
-                if answer.retry_after:
-                    self._pause_all(answer.retry_after)
-                else:  # the global generator belongs to the caller's program
-                    time.sleep(2**retried * SystemRandom().uniform(0.375, 0.5))
-                retried += 1
-            else:
-                return answer
+        answers = self._answers
+
+        def restart_if_others_get_through(state: RetryCallState) -> None:
+            nonlocal answers
+            if answers != self._answers:  # so this one's turn will come
+                state.attempt_number, answers = 1, self._answers
+
+        after_rate_limits = _retrying(
+            [Cause.RATE_LIMIT],
+            _RATE_LIMIT_PAUSES,
+            wait=lambda state: max(_RATE_LIMIT_WAIT(state), _answer_of(state).retry_after),
+            sleep=self._pause_all,
+            after=restart_if_others_get_through,
+        )
+        after_errors = _retrying(
+            _RETRIED, retries, wait=_back_off, before_sleep=self._obey_retry_after
+        )
+        return after_errors(after_rate_limits, self._send, route, body)
+
+    def _obey_retry_after(self, state: RetryCallState) -> None:
+        if seconds := _answer_of(state).retry_after:
+            self._pause_all(seconds)
 
     def _pause_all(self, seconds: float) -> None:
         """No thread sends a request for that long. The pauses of several threads overlap."""
@@ -286,7 +291,8 @@ class OpenAIClient:
                 time.sleep(left)
 
     def _send(self, route: str, body: dict[str, Any] | None) -> bytes | Failure:
-        key = self._credentials.key
+        with self._gate:  # waits for another thread's pause
+            key = self._credentials.key
         try:
             if body is None:
                 return self._openai.get(route, cast_to=bytes)
@@ -326,6 +332,28 @@ class OpenAIClient:
 
     def _unreachable(self) -> SicsError:
         return SicsError(f"cannot reach {self.url}. Check the address and that the server is up.")
+
+
+def _retrying(causes: Collection[Cause], retries: int, **waiting: Any) -> Retrying:
+    return Retrying(
+        retry=retry_if_result(
+            lambda answer: isinstance(answer, Failure) and answer.cause in causes
+        ),
+        stop=stop_after_attempt(retries + 1),
+        retry_error_callback=_answer_of,
+        **waiting,
+    )
+
+
+def _answer_of(state: RetryCallState) -> Failure:
+    assert state.outcome
+    return state.outcome.result()
+
+
+def _back_off(state: RetryCallState) -> float:
+    """One thread's wait. tenacity's jitter would draw from the calling program's generator."""
+    seconds = 2 ** (state.attempt_number - 1) * SystemRandom().uniform(0.375, 0.5)
+    return 0 if _answer_of(state).retry_after else seconds
 
 
 def _base_url(url: str) -> str:

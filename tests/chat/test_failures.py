@@ -1,5 +1,6 @@
 """Whether a hosted endpoint's error is retried, fails one pair or stops the run."""
 
+import random
 import threading
 import time
 from email.utils import formatdate
@@ -18,7 +19,8 @@ PER_MINUTE = fails(429, "You exceeded your current quota, please check your plan
 
 @pytest.fixture(autouse=True)
 def waits(monkeypatch):
-    monkeypatch.setattr("time.sleep", (seconds := []).append)
+    seconds = []
+    monkeypatch.setattr("time.sleep", lambda wait: wait and seconds.append(wait))
     return seconds
 
 
@@ -172,7 +174,13 @@ def test_a_rate_limit_that_never_lifts_stops_the_run(mock, waits):
     in_turn(mock, PER_MINUTE)
     with pytest.raises(SicsError, match="Waiting did not help"):
         scores(mock, 5)
-    assert 120 < sum(waits) < 180
+    assert waits == [1, 2, 4, 8, 16, 32, 60]
+
+
+def test_rate_limits_use_up_no_retries_and_no_wait_draws_from_the_callers_generator(mock):
+    asked, before = in_turn(mock, *[fails(500, "Busy."), PER_MINUTE] * 4, GOOD), random.getstate()
+    assert (scores(mock, 1), len(asked)) == ([4], 9)
+    assert random.getstate() == before
 
 
 def test_a_pair_keeps_waiting_while_others_are_answered(mock):
@@ -212,7 +220,7 @@ def test_no_worker_sends_a_request_while_another_waits(mock, limit, monkeypatch)
         during_pause.append(events.get(timeout=60))
 
     judge._endpoint.client._gate = WatchedGate()
-    monkeypatch.setattr("time.sleep", sleep)
+    monkeypatch.setattr("time.sleep", lambda wait: wait and sleep(wait))
     verdicts.append(judge.score(*PAIR))
     other.join()
     assert (during_pause, [verdict.score for verdict in verdicts]) == (["held"], [4, 4])
