@@ -17,7 +17,16 @@ from sics.io.outputs import claim
 from sics.pairs import read_pairs, scale_of
 from sics.preferences import labelled
 from sics.records import Pair, Rating, Source, ground_truth
-from sics.reports.html import Block, Heading, Paragraph, Picture, Section, Span, joined, render_page
+from sics.reports.html import (
+    Block,
+    Heading,
+    Paragraph,
+    Phrase,
+    Picture,
+    Section,
+    joined,
+    render_page,
+)
 from sics.reports.tables import Table
 from sics.rubric import Rubric
 from sics.statistics import krippendorff_alpha, nearest_whole, rescale
@@ -168,7 +177,7 @@ def _card(finding: Finding) -> Block:
         score = f"score {round(pair.mean_rating, 2):g}" if pair.ratings else "no score"
         file, _, line = pair.origin.rpartition(":")
         text = joined(pair.id, score, f"{Path(file).name}, line {line}")
-        blocks.append(Paragraph(Span("strong", actions.get(finding.kind, "")), text))
+        blocks.append(Paragraph(Phrase("strong", actions.get(finding.kind, "")), text))
     if more := finding.pairs[_MAX_SHOWN_PER_FINDING:]:
         blocks.append(Paragraph(f"and {len(more)} more, in {FINDINGS_FILE}"))
     return Section("problem" if finding.is_problem else "suspect", blocks)

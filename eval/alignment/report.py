@@ -20,9 +20,9 @@ from sics.reports.html import (
     Details,
     Heading,
     Paragraph,
+    Phrase,
     Picture,
     Section,
-    Span,
     TableBlock,
     joined,
     note_box,
@@ -90,7 +90,7 @@ def _overview(alignment: Alignment, table: Table) -> Iterator[Block]:
     yield Paragraph(f"{_CORRELATIONS} {trust_rule(alignment.trust_kendall)}")
     yield Heading("Each rubric's report")
     for name, part in alignment.rubrics.items():
-        link = Span("a", shortened(name, 120), f"{quote(_subfolder(name))}/{REPORT_FILE}")
+        link = Phrase("a", shortened(name, 120), f"{quote(_subfolder(name))}/{REPORT_FILE}")
         yield Paragraph(link, f": {next(verdict(part), '')}", style="plain")
     yield _made_from(alignment)
 
@@ -214,7 +214,7 @@ class _RubricReport:
             yield Heading(f"By {field}")
             yield Paragraph(
                 "Kendall τ within each group. In a small group it is mostly noise; ",
-                Span("code", ALIGNMENT_FILE),
+                Phrase("code", ALIGNMENT_FILE),
                 " has each interval. It is n/a if a group has fewer than 3 scored pairs, or if all "
                 "its scores or all its ratings are equal.",
             )
@@ -245,7 +245,7 @@ class _RubricReport:
             yield Paragraph(
                 f"Left out, because they do not share a scale with the raters: {unscaled}. "
                 "If a file has a scale, add ",
-                Span("code", "--scale NAME=LOW-HIGH"),
+                Phrase("code", "--scale NAME=LOW-HIGH"),
                 ".",
             )
         elif "closeness" not in self.tables:

@@ -21,9 +21,9 @@ from sics.reports.html import (
     Details,
     Heading,
     Paragraph,
+    Phrase,
     Picture,
     Section,
-    Span,
     TableBlock,
     joined,
     note_box,
@@ -151,9 +151,9 @@ class LeaderboardReport:
                 yield from (Heading(value), self.table(name))
             yield Heading("Pooled")
         yield self.table("leaderboard")
-        legend: list[str | Span] = []
+        legend: list[str | Phrase] = []
         for metric in (self.suite.metrics[name] for name in self.metrics):
-            legend += [Span("strong", f"{metric.title}."), f" {metric.about}. "]
+            legend += [Phrase("strong", f"{metric.title}."), f" {metric.about}. "]
         yield Paragraph(
             *legend,
             "Two models are tied if the 95% interval of their difference contains 0, or one has "
@@ -266,7 +266,9 @@ class LeaderboardReport:
     def _examples(self, examples: Mapping[str, Examples]) -> Iterator[Block]:
         yield Heading("Best and worst images")
         for place, name in enumerate(self.board.models):
-            link = Span("a", "All its images, the worst first", f"gallery.html#model={quote(name)}")
+            link = Phrase(
+                "a", "All its images, the worst first", f"gallery.html#model={quote(name)}"
+            )
             blocks: list[Block] = [Paragraph(link)]
             for title, outputs in examples[name].items():
                 if cards := [self._card(name, output) for output in outputs]:

@@ -21,7 +21,7 @@ _TEMPLATES = Environment(
 
 
 @dataclass(frozen=True)
-class Span:
+class Phrase:
     """Words of a paragraph that stand out. A link has a `url`."""
 
     tag: Literal["strong", "code", "a"]
@@ -31,7 +31,7 @@ class Span:
 
 class Paragraph:
     def __init__(
-        self, *parts: str | Span, style: Literal["quiet", "plain", "verdict", "alert"] = "quiet"
+        self, *parts: str | Phrase, style: Literal["quiet", "plain", "verdict", "alert"] = "quiet"
     ) -> None:
         self.parts, self.style = parts, style
 
@@ -80,7 +80,7 @@ class Details:
 Block = Paragraph | Heading | TableBlock | Picture | Section | Details
 
 GALLERY_LINK = Paragraph(
-    Span("a", "Gallery: sort, filter and enlarge every image", "gallery.html"), style="verdict"
+    Phrase("a", "Gallery: sort, filter and enlarge every image", "gallery.html"), style="verdict"
 )
 
 
@@ -131,7 +131,7 @@ def pair_card(
 def verdict_lines(score: str, explanation: str | None, picture: str | None = None) -> list[Block]:
     """A rater's or a judge's part of a card. A scores file may give any text as its picture."""
     text = f" {shortened(explanation or '', 1000)}"
-    blocks: list[Block] = [Paragraph(Span("strong", shortened(score, 400)), text, style="plain")]
+    blocks: list[Block] = [Paragraph(Phrase("strong", shortened(score, 400)), text, style="plain")]
     if picture and picture.startswith("data:"):
         blocks.append(Picture(picture, "Where the two subjects differ"))
     return blocks

@@ -16,9 +16,9 @@ from sics.reports.html import (
     Block,
     Heading,
     Paragraph,
+    Phrase,
     Picture,
     Section,
-    Span,
     TableBlock,
     joined,
     render_page,
@@ -86,7 +86,7 @@ def _page(subjects: Mapping[str, Sequence[Case]], table: Table) -> Iterator[Bloc
     yield Paragraph(
         "Check each subject's tier and prompts. Correct or delete their rows in the cases file, "
         "then run ",
-        Span("code", "sics bench review"),
+        Phrase("code", "sics bench review"),
         " again.",
     )
     yield Heading("Do the tiers match the images?")
