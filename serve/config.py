@@ -103,12 +103,12 @@ def gateway_config(
 
 
 def lite_gateway_config(
-    name: str, source: LiteSpec, limits: Limits, identity: str | None = None
+    name: str, source: LiteSpec, limits: Limits, identity: str
 ) -> GatewayConfig:
     model = ServedModel(
         name=name,
         prompting=source.prompting,
-        identity=identity or source.identity,
+        identity=identity,
         has_adapter=False,
         kind="lite",
         version=source.name if source.name in SHIPPED else None,

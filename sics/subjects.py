@@ -1,6 +1,6 @@
 """The one definition of "the same subject", and the named subjects of one pair."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 from unicodedata import normalize
 
@@ -24,13 +24,6 @@ def subject_key(name: str) -> str:
 def subject_fingerprint(name: str) -> str:
     """A digest that lets a shared judge record its training subjects without their names."""
     return digest(subject_key(name))
-
-
-def is_fingerprinted(name: str, fingerprints: Set[str]) -> bool:
-    """Whether a judge has this subject. The first release did not normalise the names."""
-    spellings = {name, *(normalize(form, name) for form in ("NFC", "NFD"))}
-    released = (digest(spelling.casefold()) for spelling in spellings)
-    return not fingerprints.isdisjoint([subject_fingerprint(name), *released])
 
 
 def subject_of(pair: Pair) -> str:

@@ -7,7 +7,8 @@ import pytest
 
 import sics
 from sics.io.files import digest
-from sics.subjects import is_fingerprinted, subject_fingerprint
+from sics.migrations.fingerprints import is_fingerprinted
+from sics.subjects import subject_fingerprint
 from tests.helpers import pair_rows, write_rows
 
 SPELLINGS = [normalize(form, "Café") for form in ("NFC", "NFD")]

@@ -10,11 +10,10 @@ from pydantic import BaseModel
 
 from sics.images.fingerprints import Fingerprints
 from sics.judge_folder import TrainedOn
-from sics.migrations.fingerprints import released_fingerprint
+from sics.migrations.fingerprints import is_fingerprinted, released_fingerprint
 from sics.records import IF_SET, Pair
 from sics.runtime.threads import prefetch_map
 from sics.statistics import Correlations, correlate
-from sics.subjects import is_fingerprinted
 
 from .inputs import JudgeScores, RatedPairs
 from .trust import HeldOut

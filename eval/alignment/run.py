@@ -12,7 +12,14 @@ from sics.io.files import check_outputs, file_digest
 from sics.io.hub import BASELINES
 from sics.judge_folder import TrainedOn
 from sics.judges.registry import check_judge, trained_on
-from sics.judges.specs import JudgeSpec
+from sics.judges.specs import (
+    NOT_TRAINED,
+    JudgeArgument,
+    JudgeSpec,
+    as_specs,
+    learned_rubrics,
+    stated_training,
+)
 from sics.pairs import read_pairs
 from sics.preferences import labelled
 from sics.records import Pair, Score
@@ -21,7 +28,6 @@ from sics.scoring.distributed import current_ranks, dismiss_other_ranks
 from sics.scoring.run import score_pairs
 from sics.scoring.score_files import planned_scores, scores_path, write_scores
 
-from ..judge_arguments import NOT_TRAINED, JudgeArgument, as_specs, learned_rubrics, stated_training
 from .breakdown import fields_in, group_pairs
 from .inputs import (
     RatedPairs,

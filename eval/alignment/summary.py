@@ -3,12 +3,12 @@
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from sics.judges.specs import UNRECORDED_VALIDATION
 from sics.reports.tables import Cell, Table, file_name, shown
 from sics.rubric import DEFAULT_RUBRIC
 from sics.runtime.logs import counted
 from sics.statistics import FEW_SUBJECTS
 
-from ..judge_arguments import UNRECORDED_VALIDATION
 from .agreement import Agreement, Comparison, PreferenceAccuracy
 from .breakdown import Breakdown
 from .preferences import PreferenceResults

@@ -9,12 +9,11 @@ from typing import Any
 from sics.chat.prompts import MAX_REFERENCES
 from sics.errors import InputError
 from sics.io.spreadsheets import plain_name
-from sics.judges.specs import JudgeSpec
+from sics.judges.specs import JudgeArgument, JudgeSpec, as_specs, learned_references
 from sics.output_folders import OutputFile, read_outputs, read_references
 from sics.rubric import Rubric, load_rubric
 from sics.runtime.logs import counted, log, printable
 
-from ..judge_arguments import JudgeArgument, as_specs, learned_references
 from .cases import group_cases
 from .leaderboard import Leaderboard
 from .outputs import Grid, ModelOutputs, Output, unreadable_references

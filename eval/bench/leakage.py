@@ -11,12 +11,11 @@ from sics.errors import InputError, attempt
 from sics.images.fingerprints import FINGERPRINT_PIXELS, fingerprint
 from sics.images.loading import load_image
 from sics.judge_folder import TrainedOn
-from sics.migrations.fingerprints import released_fingerprint
+from sics.judges.specs import stated_training
+from sics.migrations.fingerprints import is_fingerprinted, released_fingerprint
 from sics.runtime.logs import tracked
 from sics.runtime.threads import prefetch_map
-from sics.subjects import is_fingerprinted
 
-from ..judge_arguments import stated_training
 from .cases import Groups
 from .leaderboard import TrainingOverlap
 from .outputs import ModelOutputs

@@ -12,7 +12,13 @@ from sics.io.outputs import NOT_OURS, Claim, has_signature, protect_results, rea
 from sics.io.spreadsheets import plain_name
 from sics.judge_folder import TrainedOn
 from sics.judges.registry import DEFAULT_JUDGE, is_endpoint, trained_on
-from sics.judges.specs import JudgeSpec, is_named_by_host
+from sics.judges.specs import (
+    UNRECORDED_VALIDATION,
+    JudgeArgument,
+    JudgeSpec,
+    as_specs,
+    is_named_by_host,
+)
 from sics.references import files_of
 from sics.reports.tables import Cell, Table
 from sics.rubric import Rubric
@@ -20,7 +26,6 @@ from sics.runtime.logs import counted, log
 from sics.scoring.distributed import dismiss_other_ranks
 from sics.scoring.score_files import scores_path
 
-from ..judge_arguments import UNRECORDED_VALIDATION, JudgeArgument, as_specs
 from . import summary
 from .aggregation import PerImageMetrics, per_image_metrics
 from .cases import BILINGUAL, Groups, choose_cases, count_subjects, group_cases, read_cases

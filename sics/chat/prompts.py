@@ -21,9 +21,6 @@ _NUMBER = r"(-?\d+(?:\.\d+)?)"
 _BARE_SCORE = re.compile(rf"[\s*]*{_NUMBER}[\s*.]*")
 _NAMED_SCORE = re.compile(rf"(?i)\bscore(?: is|[\s*\"']*[:=])[\s*\"']*{_NUMBER}")
 
-# What follows the last character of an explanation, in either order.
-EXPLANATION_ENDS = ('", "score"', '"}')
-
 Levels = Sequence[tuple[str, int]]
 """The keys and the scores of a reply, in order."""
 
@@ -138,14 +135,14 @@ def after_score(rubric: Rubric, order: ReplyOrder, key: str) -> str:
     return "}" if order == "explanation-first" and key == rubric.fields[-1] else ","
 
 
-def before_explanation(score: int | Levels | None = None) -> str:
+def before_explanation(levels: Levels = ()) -> str:
     """The reply up to the explanation's first character, after the scores if any are given."""
-    levels = [("score", score)] if isinstance(score, int) else score or ()
     return f'{{{_written(levels)}"explanation": "'
 
 
 def explanation_ends(rubric: Rubric) -> tuple[str, ...]:
-    return f'", {_quoted(rubric.fields[0])}', *EXPLANATION_ENDS[1:]
+    """What follows the last character of an explanation, in either order."""
+    return f'", {_quoted(rubric.fields[0])}', '"}'
 
 
 def _written(levels: Levels) -> str:

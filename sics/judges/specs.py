@@ -1,14 +1,24 @@
-"""Parses the `[NAME=]VALUE` arguments that list several judges or scores files."""
+"""Judges that are named but not loaded: `[NAME=]VALUE` arguments, and what each judge learned."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sics.chat.api_keys import check_one_service
 from sics.errors import InputError
+from sics.io.hub import BASELINES
+from sics.judge_folder import TrainedOn, read_judge_info
 from sics.judges.base import Judge
-from sics.judges.registry import is_custom, is_endpoint, load_judge
+from sics.judges.registry import is_custom, is_endpoint, load_judge, trained_on
+from sics.lite.config import judge_files, read_lite_info
+from sics.rubric import Rubric
+
+NOT_TRAINED = "none"
+UNRECORDED_VALIDATION = (
+    "its folder does not record the validation pairs that chose its checkpoint, "
+    "so any overlap with them is unknown."
+)
 
 
 class JudgeSpec(NamedTuple):
@@ -17,6 +27,9 @@ class JudgeSpec(NamedTuple):
 
     def load(self, **options: Any) -> Judge:
         return load_judge(self.judge, model=self.model, **options)
+
+
+JudgeArgument = str | Path | Judge | JudgeSpec
 
 
 def name_judges(words: Sequence[str], models: Sequence[str] = ()) -> dict[str, JudgeSpec]:
@@ -88,3 +101,44 @@ def _by_unique_name(entries: list[tuple[str, Any]]) -> dict[str, Any]:
         if names.count(name) > 1:
             raise InputError(f"two are named {name!r}. Write NAME=VALUE, with different names.")
     return dict(entries)
+
+
+def as_specs(
+    judges: Mapping[str, JudgeArgument], api_key: str | None = None
+) -> dict[str, JudgeSpec]:
+    values = {name: str(j) if isinstance(j, Path) else j for name, j in judges.items()}
+    specs = {name: j if isinstance(j, JudgeSpec) else JudgeSpec(j) for name, j in values.items()}
+    check_one_service((str(s.judge) for s in specs.values() if is_endpoint(s.judge)), api_key)
+    return specs
+
+
+def stated_training(folder: str | Path) -> TrainedOn:
+    """What `--trained` says that a judge has seen."""
+    if folder == NOT_TRAINED:
+        return TrainedOn(subjects=[], images=[])
+    if not (data := trained_on(str(folder))):
+        raise InputError(f"--trained: {folder} has no judge.json. Give a judge folder, or none.")
+    return data
+
+
+def learned_references(spec: JudgeSpec, api_key: str | None = None) -> int | None:
+    """The most references that a tuned VLM is known to have learned from. None for other judges."""
+    if isinstance(spec.judge, Judge) or is_endpoint(spec.judge):
+        judge = spec.load(api_key=api_key)
+        return 1 if judge.trained_for and judge.follows_rubrics else None
+    if is_custom(spec.judge) or spec.judge in BASELINES:
+        return None
+    folder = judge_files(spec.judge, weights=False).folder
+    info = None if read_lite_info(folder) else read_judge_info(folder)
+    return (info.max_references or 1) if info else None
+
+
+def learned_rubrics(spec: JudgeSpec, api_key: str | None = None) -> tuple[Rubric, ...]:
+    """The rubrics that a judge is known to be trained on, without loading any weights."""
+    if isinstance(spec.judge, Judge) or is_endpoint(spec.judge):
+        return spec.load(api_key=api_key).learned
+    if is_custom(spec.judge) or spec.judge in BASELINES:
+        return ()
+    folder = judge_files(spec.judge, weights=False).folder
+    info = read_lite_info(folder) or read_judge_info(folder)
+    return (info.learned or (info.rubric,)) if info else ()

@@ -32,7 +32,7 @@ def test_a_training_reply_starts_with_the_prefills_that_scoring_uses(score, expl
     assert json.loads(text) == {"score": score, "explanation": explanation}
     assert "<" not in text
     assert text.startswith(f"{before_score(order, explanation)}{score}")
-    opening = before_explanation(score if order == "score-first" else None)
+    opening = before_explanation([("score", score)] if order == "score-first" else ())
     assert text.startswith(opening)
     assert read_explanation(text.removeprefix(opening)) == explanation.strip()
 

@@ -5,8 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from sics import InputError, Judge, compare_outputs, load_rubric
-from sics.eval.judge_arguments import learned_references
-from sics.judges.specs import JudgeSpec
+from sics.judges.specs import JudgeSpec, learned_references
 from sics.rubric import Prompting
 from tests.eval.bench.runs import coloured, save, score_by_colour
 from tests.helpers import sics, textured
