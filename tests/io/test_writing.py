@@ -73,6 +73,7 @@ def test_a_read_only_folder_is_refused_before_the_work(command, project, mock, m
     assert "cannot write" in result.stderr and "Read-only file system" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "blocked"),
     [

@@ -175,6 +175,7 @@ def test_a_tuned_vlm_sees_no_more_photos_than_it_learned_from(
     assert len(judge.inputs[0].references) == shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("recorded", "limit"), [(3, 3), (None, 1)])
 def test_a_judge_folder_says_how_many_references_it_learned_from(recorded, limit, judge, tmp_path):
     info = json.loads((judge / "judge.json").read_text())
