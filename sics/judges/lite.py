@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # it needs the `local` extra
 
 
 class LiteJudge(PickledWithoutWeights, Judge):
+    identity: str
     trained_for: Rubric
     explain_adds = ("explanation", "picture")
     _scorer: "LiteScorer"

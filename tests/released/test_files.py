@@ -53,7 +53,7 @@ def test_a_judge_gives_its_released_scores(name):
 @pytest.mark.parametrize("name", JUDGES)
 def test_the_cache_answers_for_every_pair(name, monkeypatch):
     judge = sics.load_judge(name)
-    monkeypatch.setattr(judge, "_judge", None)
+    monkeypatch.setattr(judge, "judge_batch", None)
     rows = sics.score_pairs(judge, "pairs.jsonl")
     assert [row.model_dump() for row in rows] == released_scores(name)
 
