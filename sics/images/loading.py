@@ -35,7 +35,7 @@ DECODING_MEMORY = MemoryBudget(600 * 10**6)
 
 # About what loading takes at most, as measured by scripts/bench_images.py.
 _BYTES_PER_PIXEL = 11
-_COSTLY_FORMATS = {"WEBP": 19, "AVIF": 16, "HEIF": 16}
+_COSTLY_FORMATS = {"WEBP": 19, "AVIF": 16, "HEIF": 16, "TIFF": 14}
 # The resampling weights take about 50 bytes per pixel of a side.
 _MAX_SIDE = 500_000
 

@@ -234,7 +234,9 @@ def _build_transform(icc_profile: bytes, space: str) -> _Transform | None:
     if space == "L":
         table = converted.getchannel("G").tobytes()
         return lambda image: image.convert("L").point(list(table)).convert("RGB")
-    return lambda image: transform.apply(_in_mode(image, space))
+    if space == "CMYK":
+        return transform.apply
+    return lambda image: transform.apply(copy := image.convert("RGB"), copy)
 
 
 def _probe(space: str) -> Image.Image:
