@@ -85,6 +85,7 @@ def test_a_finished_judge_counts_as_trained_on_its_examples():
     assert [file.stat().st_mtime_ns for file in files] == before
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes_from_the_cached_features_to_the_same_judge(monkeypatch, caplog):
     monkeypatch.setattr(InputBuilder, "encode_prepared", None)
     with caplog.at_level("INFO", "sics"):
@@ -94,6 +95,7 @@ def test_a_checkpoint_resumes_from_the_cached_features_to_the_same_judge(monkeyp
     assert adapter_distance(resumed, Path("vlm")) < 1e-3
 
 
+@pytest.mark.slow
 def test_the_examples_train_into_the_same_judge_with_no_cache():
     shutil.rmtree("cache")
     again = train("again", subject_crop=False)  # as in the released recipe

@@ -20,6 +20,7 @@ CURVES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "settings", "released"), CURVES)
 def test_the_losses_are_as_released(family, settings, released, train, request):
     judge = train(model=str(request.getfixturevalue(family)), max_steps=6, **settings)

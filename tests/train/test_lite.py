@@ -35,7 +35,7 @@ from tests.serve.calls import inline, showing
 
 pytestmark = pytest.mark.slow
 
-SETTINGS = "directions=4", "edited_photos=6"
+SETTINGS = "directions=4", "folds=2", "edited_photos=6"
 
 
 @pytest.fixture(scope="module")
