@@ -196,5 +196,6 @@ def build_collator(
 ) -> Collator:
     if _packs_batches(job):
         return PackingCollator(inputs, features, job.data, model)
-    kind = PlainCollator if isinstance(inputs, PlainInputBuilder) else Collator
-    return kind(inputs, features, job.data)
+    if isinstance(inputs, PlainInputBuilder):
+        return PlainCollator(inputs, features, job.data)
+    return Collator(inputs, features, job.data)
