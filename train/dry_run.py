@@ -98,6 +98,7 @@ def describe_run(
         f"{longest.tokens} (longest), with each image at its maximum of {inputs.max_image_tokens}",
         "Memory per GPU": f"an estimate of {sum(memory.values()) / _GIB:.1f} GiB: {parts}",
     }
+    facts["Before a long run"] = "run `sics doctor --full`. SICS has not been tested on a GPU."
     if recipe.activation_checkpointing:
         plain = replace(plan, recipe=recipe.model_copy(update={"activation_checkpointing": False}))
         needed = sum(estimate_memory(model, plain, deepspeed, longest).values())

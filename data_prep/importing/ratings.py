@@ -81,8 +81,9 @@ class Assumptions:
             )
         if names := sorted(name for name in self.people if _MODEL_NAME.search(plain_name(name))):
             yield (
-                f"{self.path}: {', '.join(names):.200} may name a model. Add --source model or "
-                "--source human, or name the models among the raters with --model-raters A,B."
+                f"{self.path}: {', '.join(names):.200} may name a model. Name the models "
+                "with --model-raters A,B, or say what all the raters are with --source model or "
+                "--source human."
             )
 
 
@@ -182,7 +183,8 @@ def read_source(
     rater = as_text(rating.get("rater")) or UNNAMED
     is_model = plain_name(rater) in map(plain_name, meaning.model_raters)
     if not (given := "model" if is_model else rating.get("source") or meaning.source or by_format):
-        assumed.note("Assumed that the raters are people. For models: --source model.")
+        which = "other raters" if meaning.model_raters else "raters"
+        assumed.note(f"Assumed that the {which} are people. Name any models with --model-raters.")
         unnamed = [assumed.path.name, assumed.score_column]
         assumed.people.update(unnamed if rater == UNNAMED else [rater])
     if (source := plain_name(str(given or "human"))) in get_args(Source):

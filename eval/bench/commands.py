@@ -33,6 +33,9 @@ app = typer.Typer()
 bench = typer.Typer(no_args_is_help=True, help="Rank generators on a benchmark, or build one.")
 app.add_typer(bench, name="bench")
 Repeated = list[str] | None
+AllowCopiesOption = Annotated[
+    bool, typer.Option("--allow-copies", help="Rank copies by their scores, as for editing.")
+]
 GridOption = Annotated[
     str | None, typer.Option(metavar="ROWSxCOLUMNS", help="Split each file into its samples.")
 ]
@@ -55,7 +58,9 @@ def run_suite(
     cases: Annotated[
         Path | None, typer.Option(help="Only write what to generate to this JSON Lines file.")
     ] = None,
-    samples: Annotated[int, typer.Option(min=1, max=1000, help="Minimum images per case.")] = 1,
+    samples: Annotated[
+        int, typer.Option(min=1, max=1000, help="Expect at least this many images per case.")
+    ] = 1,
     check: Annotated[bool, typer.Option("--check", help="Only check data and outputs.")] = False,
     only: Annotated[
         Repeated, typer.Option(metavar="FIELD=VALUE", help="Select these cases.")
@@ -76,9 +81,7 @@ def run_suite(
         Repeated, typer.Option(metavar="NAME=FOLDER", help="The judge behind a URL, for overlap.")
     ] = None,
     grid: GridOption = None,
-    allow_copies: Annotated[
-        bool, typer.Option("--allow-copies", help="Rank copies by their scores, as for editing.")
-    ] = False,
+    allow_copies: AllowCopiesOption = False,
     overwrite: options.OverwriteOption = False,
 ) -> None:
     from .outputs import Grid
@@ -178,6 +181,7 @@ def compare(
     rubric: options.RubricOption = None,
     model: options.ModelsOption = None,
     grid: GridOption = None,
+    allow_copies: AllowCopiesOption = False,
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Rank generators or checkpoints from folders of their images. It needs no manifest."""
@@ -197,11 +201,12 @@ def compare(
         max_references=max_references,
         grid=grid,
         rubric=rubric,
+        allow_copies=allow_copies,
         cache=not scoring.no_cache,
         overwrite=overwrite,
         **scoring.for_judge,
     )
-    _print_results(board, comparison_suite(load_rubric(rubric)), out)
+    _print_results(board, comparison_suite(load_rubric(rubric), allow_copies), out)
 
 
 for _suite in SUITES.values():

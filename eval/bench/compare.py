@@ -36,6 +36,7 @@ def compare_outputs(
     max_references: int | None = None,
     rubric: str | Path | None = None,
     grid: str | None = None,
+    allow_copies: bool = False,
     cache: bool = True,
     overwrite: bool = False,
     **options: Any,
@@ -52,6 +53,7 @@ def compare_outputs(
             for a tuned VLM, as many as it was trained with.
         rubric: A rubric's name or file. It must compare images, and read no prompt.
         grid: The rows and columns of each file, such as `2x2`, if the outputs are grids.
+        allow_copies: Rank a copy of a reference by its score, as for image editing.
         cache: Whether to read and store cached verdicts.
         overwrite: Start again, even if work in `out` is lost.
         **options: Passed to `load_judge`, such as `device`.
@@ -92,16 +94,18 @@ def compare_outputs(
         notes.append("The images count as one model. If their names tell several, add --pattern.")
     with claim_leaderboard(out, overwrite) as output:
         entries = [tiling.split(entry, out) for entry in entries] if tiling else entries
-        suite = comparison_suite(loaded)
+        suite = comparison_suite(loaded, allow_copies)
         run = BenchmarkRun(
             suite, cases, group_cases(suite, cases), entries, output, notes=notes, left_out=left_out
         )
+        run.allow_copies = allow_copies
         return run.run(specs, MetricModels(), cache, **options)
 
 
-def comparison_suite(rubric: Rubric) -> Suite:
+def comparison_suite(rubric: Rubric, allow_copies: bool) -> Suite:
     metrics = {"sp": dsh.metrics(rubric.scale)["sp"]}
-    return Suite("compare", "Comparison", "", lambda _: [], metrics, ["sp"]).without_copies()
+    suite = Suite("compare", "Comparison", "", lambda _: [], metrics, ["sp"])
+    return suite if allow_copies else suite.without_copies()
 
 
 def _reference_limit(judges: Mapping[str, JudgeSpec], api_key: str | None) -> int:
@@ -179,4 +183,9 @@ def _as_cases(
     note = (
         "The models' file names differ, so each image is compared with all others of its subject."
     )
+    if len(counts := {len(files) for files in models.values()}) > 1:
+        note += (
+            f" They have from {min(counts)} to {max(counts)} images. If a model's worst images "
+            "were removed, its rank is too good."
+        )
     return cases, entries, [] if by_name else [note]

@@ -274,6 +274,7 @@ class BenchmarkRun:
             del scorer  # before the next one loads
         for scorer in panel:
             scorer.ask(outputs)
+            self.notes += scorer.notes
         examples = {entry.name: self._examples(entry) for entry in self.entries}
         shown = [o for parts in examples.values() for o in [*parts["Best"], *parts["Worst"]]]
         for scorer in panel:

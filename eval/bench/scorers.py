@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -52,6 +52,7 @@ class Scorer:
     """The rubrics and encoders whose tasks it answers."""
     cases: Sequence[Case]
     cache: bool
+    notes: set[str] = field(default_factory=set)
 
     def ask(self, outputs: Iterable[Output], explain: bool = False) -> None:
         """Score the outputs. With `explain`, only add explanations to verdicts that have none."""
@@ -75,6 +76,11 @@ class Scorer:
             judge = self.judge.under(of) if isinstance(of, Rubric) and follows else self.judge
             requests = [self._request(output, name) for output in batch]
             run = ScoringRun(judge.as_task(explain), requests, self.cache)
+            if run.mixes_runs and not explain:
+                self.notes.add(
+                    f"Some verdicts of {self.name} are from an earlier run. Its server does not "
+                    "show its weights, so if they have changed since, add --overwrite."
+                )
             negative = 0
             for output, row in zip(batch, run, strict=True):
                 verdict: Verdict = row

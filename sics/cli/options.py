@@ -44,7 +44,9 @@ DeviceOption = Annotated[
 ]
 PrecisionOption = Annotated[
     Precision,
-    typer.Option(help="auto is bf16 on a GPU and fp32 on a CPU. int8 is for CPUs. nf4 is 4 bits."),
+    typer.Option(
+        help="fp32, bf16, int8 (for CPUs) or nf4 (4 bits). auto suits the judge and device."
+    ),
 ]
 PatternOption = Annotated[
     str | None,

@@ -14,7 +14,7 @@ from sics.cli import options
 from sics.errors import UNSCORED_STATUS, InputError, PairError
 from sics.images.loading import PICTURE_URL
 from sics.io.files import check_outputs, digest, staged
-from sics.io.outputs import claim
+from sics.io.outputs import Claim, claim, read_json_rows
 from sics.judges.registry import (
     DEFAULT_JUDGE,
     is_endpoint,
@@ -25,7 +25,7 @@ from sics.pairs import stream_pairs
 from sics.records import Score
 from sics.references import files_of, references_in_order
 from sics.rubric import DEFAULT_MAX_PIXELS
-from sics.runtime.logs import log
+from sics.runtime.logs import counted, log
 from sics.scoring.distributed import dismiss_other_ranks
 from sics.scoring.run import ScoringRun, report_missing
 from sics.scoring.runner import JudgeInput, ScoringRequest, Task
@@ -34,6 +34,7 @@ from sics.scoring.score_files import planned_scores, score_lines
 app = typer.Typer()
 
 _PICTURES_FOLDER = Path("sics-pictures")
+_ROUNDING = 0.05
 
 
 @app.command()
@@ -123,12 +124,25 @@ def score(
         dismiss_other_ranks()
         rows = _with_picture_files(run, pictures)
         if output:
+            if not scoring.no_cache:  # with that flag, the user has asked for new scores
+                _protect_scores(output, run)
             output.write_rows(row.model_dump() for row in rows)
             log.info(f"Scored {len(requests) - run.unscored} of {len(requests)} pairs: {out}")
         else:
             sys.stdout.writelines(score_lines(rows))
     if run.unscored:
         raise typer.Exit(UNSCORED_STATUS)
+
+
+def _protect_scores(output: Claim, rows: Iterable[Score]) -> None:
+    """Another model, or other images, can stand behind the same names."""
+    old = {str(row.get("id")): row.get("score") for row in read_json_rows(output.path)}
+    pairs = ((old.get(row.id), row.score) for row in rows) if old else ()
+    if changed := sum(
+        isinstance(before, int | float) and (after is None or abs(before - after) > _ROUNDING)
+        for before, after in pairs
+    ):
+        output.protect(f"has {counted(changed, 'score')} that this run would change")
 
 
 def _changed_files(pairs: Sequence[JudgeInput]) -> list[PairError]:

@@ -27,7 +27,7 @@ def progress(description: str, total: int, unit: str, **options: object) -> tqdm
         desc=description,
         total=total,
         unit=unit,
-        disable=not log.isEnabledFor(logging.INFO),
+        disable=not (total and log.isEnabledFor(logging.INFO)),
         mininterval=0.2 if sys.stderr.isatty() else 15,
         maxinterval=60,
         dynamic_ncols=True,

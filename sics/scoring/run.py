@@ -50,6 +50,7 @@ class ScoringRun:
             work = work or current_work(is_asking=limit != 0, is_new=not cache)
             work = work and work.model_copy(update={"id": digest(work.id, task.served_as)})
             cache = cache and bool(work)
+        self._continues = bool(task.served_as and work and (work.has_result or work.inherits))
         ranks, usage = current_ranks(), task.usage and replace(task.usage)
         share: Sequence[int] = range(len(requests))
         title = "Reading the cache" if limit == 0 else f"Scoring with {task.name}"
@@ -88,6 +89,11 @@ class ScoringRun:
     @property
     def unscored(self) -> int:
         return len(self._failures)
+
+    @property
+    def mixes_runs(self) -> bool:
+        """Whether old and new verdicts come from a server that may have changed its weights."""
+        return self._continues and 0 < self._cache_hits < self._calls
 
     @property
     def unasked(self) -> int:

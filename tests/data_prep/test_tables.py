@@ -263,7 +263,7 @@ def test_a_pairs_file_settles_its_own_scale_and_no_other_files(tmp_path):
     ],
 )
 def test_a_rater_that_may_be_a_model_needs_its_source(folder, name, text):
-    with pytest.raises(InputError, match=r"may name a model\. Add --source"):
+    with pytest.raises(InputError, match=r"may name a model\. Name the models"):
         imported(folder, text, name, scale=None)
     imported(folder, text, name, scale=None, source="model")
     assert "human" not in (folder / "out/pairs.jsonl").read_text()

@@ -52,7 +52,10 @@ def test_new_work_gets_the_new_models_scores_and_keeps_them(mock, change):
         Path("s.jsonl").rename("first.jsonl")
     if change == "listed path":
         mock.about = {"root": "/checkpoints/step-200"}
-    flags = {"overwrite": ["--overwrite"], "no cache": ["--no-cache"]}.get(change, [])
+        refused = sics("score", "--pairs=p.jsonl", f"--judge={mock.url}", f"--out={out}")
+        assert refused.returncode == 2 and len(asked) == 4, "the old model's scores are work"
+        asked.clear()
+    flags = {"out": [], "moved": [], "no cache": ["--no-cache"]}.get(change, ["--overwrite"])
     assert score(mock, *flags, out=out) == score(mock, out=out) == 5
     assert len(asked) == (8 if change == "no cache" else 4)
 
@@ -83,3 +86,13 @@ def test_only_an_output_of_the_last_release_reads_that_releases_verdicts(mock):
     asked = restart(mock, 5)
     assert (score(mock), score(mock), asked) == (1, 1, [])
     assert score(mock, out="new.jsonl") == 5
+
+
+def test_scores_that_would_change_are_kept_until_overwrite(mock):
+    restart(mock, 4), score(mock)
+    Path("copy.jsonl").write_bytes(Path("s.jsonl").read_bytes())
+    asked = restart(mock, 1)
+    result = sics("score", "--pairs=p.jsonl", f"--judge={mock.url}", "--out=copy.jsonl")
+    assert result.returncode == 2 and "4 scores that this run would change" in result.stderr
+    assert Path("copy.jsonl").read_bytes() == Path("s.jsonl").read_bytes()
+    assert score(mock, "--overwrite", out="copy.jsonl") == 1 and len(asked) == 4

@@ -182,3 +182,19 @@ def test_a_judge_folder_says_how_many_references_it_learned_from(recorded, limit
     assert info["max_references"] == 1
     (tmp_path / "judge.json").write_text(json.dumps(info | {"max_references": recorded}))
     assert learned_references(JudgeSpec(str(tmp_path))) == limit
+
+
+def test_copies_can_be_allowed(compare, tmp_path):
+    two_models(tmp_path)
+    (photo := textured(0)).paste((100, 0, 0), (0, 0, 12, 12))
+    save(tmp_path / "bad/0000_cat_on_the_beach_seed42.png", photo)
+    assert compare("refs", "bad", "good")["ranked_by"] == "sp_original"
+    assert compare("refs", "bad", "good", "--allow-copies")["ranked_by"] == "sp"
+
+
+def test_the_report_says_what_may_make_a_lead_unfair(compare, tmp_path):
+    two_models(tmp_path, second="{subject}_best{n}.png")
+    (tmp_path / "bad/cat_best0.png").unlink()
+    assert "earlier run" not in " ".join(compare("refs", "good")["notes"])
+    notes = " ".join(compare("refs", "bad", "good")["notes"])
+    assert "from 15 to 16 images" in notes and "from an earlier run" in notes
