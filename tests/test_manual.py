@@ -1,16 +1,17 @@
 import re
+import runpy
 import shlex
 from pathlib import Path
 
 import pytest
 import typer.main
 
-from scripts.write_reference import PAGE, updated
 from sics.cli.app import build_app
 from sics.judge_folder import JudgeInfo
 from sics.records import Example, Pair, Rating, Score
 
 ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs/reference.md"
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -23,7 +24,7 @@ def anchors(page):
 
 
 def test_the_reference_is_what_the_code_generates():
-    page = PAGE.read_text()
+    page, updated = PAGE.read_text(), runpy.run_path(ROOT / "scripts/write_reference.py")["updated"]
     assert page == updated(page), "run python -m scripts.write_reference"
     assert not re.findall(r"^.*\|  \|$", page, re.MULTILINE), "each flag and setting has a meaning"
 

@@ -85,7 +85,7 @@ class Claim:
         self.path = Path(os.path.realpath(files[0])) if is_link else files[0]
         self.overwrite, self.work = overwrite, Work()
         self._given, self._flag, self._is_main = files[0], flag, is_main
-        self._record = self.path.with_name(f".{self.path.name}.work")
+        self._record = self.path.parent / f".{self.path.name}.work"
 
     def protect(self, work: str, path: Path | None = None) -> None:
         protect(path or self._given, work, self.overwrite, self._flag)

@@ -187,7 +187,7 @@ def test_the_counts_add_up_and_refused_rows_are_listed_by_line(folder):
         "11 rows = 3 rated + 1 with no score + 1 left out (rater=trainee) + 6 refused",
         "3 pairs, with 3 ratings",
     ]
-    assert "--source model" in skipped.stderr
+    assert "Assumed that the raters are people" in skipped.stderr
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def test_each_run_of_a_shipped_grid_is_a_recipe_of_its_own(name):
 
 
 def test_a_grid_gives_one_table_of_paired_differences(qwen, data, warm_python, tmp_path):
-    grid = {"every": TINY | {"model": str(qwen)}, "runs": {"a": {}, "b": {"explanations": False}}}
+    grid = {"every": TINY | {"model": str(qwen)}, "runs": {"x": {}, "b": {"explanations": False}}}
     (tmp_path / "grid.yaml").write_text(yaml.safe_dump(grid))
     test = write_rows(tmp_path / "test.jsonl", pair_rows(tmp_path, first=20))
     words = ["qwen2.5-vl-7b", tmp_path / "grid.yaml", f"--data={data}", f"--test={test}"]
