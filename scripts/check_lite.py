@@ -16,6 +16,7 @@ from sics.runtime.devices import Precision
 RELEASED = {
     "lite@1": [4.70375, 4.69752, 3.81355, 3.90639, 0.86030, 3.91426, 3.89480, 0.43153],
     "lite@2": [4.28391, 4.21431, 2.82349, 1.41012, 0.66537, 3.52812, 1.32618, 0.74396],
+    "lite@3": [4.07024, 4.19978, 3.02370, 1.87666, 0.77828, 3.30986, 1.90138, 0.59550],
 }
 """In fp32, on the first pairs of the toy sample."""
 # The rounding of int8 depends on the CPU, so its scores are only expected to be near.
@@ -23,6 +24,8 @@ TOLERANCES: list[tuple[str, Precision, float]] = [
     ("lite@1", "fp32", 1e-3),
     ("lite@2", "fp32", 2e-3),
     ("lite@2", "int8", 0.8),
+    ("lite@3", "fp32", 0.02),
+    ("lite@3", "int8", 0.4),
 ]
 
 

@@ -8,9 +8,10 @@ from importlib.resources import files
 import torch
 import transformers as hf
 from huggingface_hub import save_torch_state_dict
+from safetensors.torch import load_file
 from tokenizers.pre_tokenizers import ByteLevel
 
-from sics.lite.config import load_lite_config
+from sics.lite.config import HEAD_FILE, judge_files, load_lite_config
 from sics.train.offline_qwen import byte_tokenizer, save_offline_qwen
 
 # vLLM's CPU attention needs a head size of 32.
@@ -193,9 +194,13 @@ def _cached(cache, name, revision):
 
 
 def cache_dinov2(cache):
+    """As wide as the real one, so that the shipped probe fits it."""
+    torch.manual_seed(0)
     student = load_lite_config()
     folder = _cached(cache, student.finder, student.finder_revision)
-    config = hf.Dinov2Config(hidden_size=32, num_hidden_layers=1, num_attention_heads=2)
+    config = hf.Dinov2Config(
+        hidden_size=384, mlp_ratio=1, num_hidden_layers=1, num_attention_heads=2
+    )
     hf.Dinov2Model(config).save_pretrained(folder)
     hf.BitImageProcessor().save_pretrained(folder)
     return folder
@@ -206,7 +211,14 @@ def cache_siglip(cache):
     student = load_lite_config()
     folder = _cached(cache, student.encoder, student.encoder_revision)
     vision = ENCODER | {"hidden_size": 768, "image_size": 64, "patch_size": 16}
-    hf.SiglipVisionModel(hf.SiglipVisionConfig(**vision)).save_pretrained(folder)
+    torch.manual_seed(0)
+    model = hf.SiglipVisionModel(hf.SiglipVisionConfig(**vision))
+    # A random embedding would be taken for a person half of the time.
+    an_object = load_file(judge_files("lite").folder / HEAD_FILE)["person_prompts"][1, 0]
+    with torch.no_grad():
+        size = model(torch.rand(1, 3, 64, 64)).pooler_output.norm()
+        model.head.mlp.fc2.bias += size * an_object
+    model.save_pretrained(folder)
     hf.SiglipImageProcessor().save_pretrained(folder)
     return folder
 

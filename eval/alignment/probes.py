@@ -1,12 +1,13 @@
 """Checks that need no labels: a reference against itself, another subject and edited copies."""
 
 import io
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
 from statistics import fmean
 
-from PIL import Image, ImageChops, ImageStat
+from PIL import Image, ImageChops, ImageDraw, ImageFont, ImageStat
 from pydantic import BaseModel
 
 from sics.errors import ImageError, InputError
@@ -20,7 +21,7 @@ from sics.scoring.run import score_pairs
 from sics.subjects import subject_of
 
 REFERENCES = 8
-NEAR, STEADY, DROP = 0.2, 0.1, 0.2
+NEAR, STEADY, DROP, LOW = 0.2, 0.1, 0.2, 0.5
 """The pass thresholds, as fractions of the judge's range."""
 EXPECTED = {
     "itself": "top",
@@ -32,11 +33,23 @@ EXPECTED = {
     "recoloured copy": "lower",
     "grey copy": "lower",
     "blurred copy": "lower",
+    "in a corner": "steady",
+    "beside another": "steady",
+    "same words": "steady",
+    "other words": "lower",
+    "another person": "low",
 }
+_CONTROLS = {"in a corner": "resized", "beside another": "resized", "other words": "same words"}
+"""The probe that a probe is compared with, where that is not `itself`."""
+_LABEL_WORDS = {"same words": "HARBOUR", "other words": "KESTREL"}
+_PERSON = re.compile(
+    r"(^faces?|(^|[\W_])(persons?|people|humans?|m[ae]n|wom[ae]n|boy|girl|child|celebrity))[\W\d_]*$"
+)
 _DEGRADATIONS = ("recoloured", "grey", "blurred")
 _MIN_CHROMA = 30
 _MAX_PIXELS = 640 * 640
 _JPEG_QUALITY = 40
+_GROUND = (128, 128, 128)
 
 
 class Probe(BaseModel):
@@ -45,7 +58,7 @@ class Probe(BaseModel):
     """By the id of the pair whose reference was used."""
     mean: float | None = None
     distance: float | None = None
-    """From the expected end of the scale or the unchanged image's score, relative to the range."""
+    """From the expected end of the scale or the control's score, relative to the range."""
     passed: bool | None = None
     note: str | None = None
 
@@ -59,15 +72,18 @@ def make_probes(pairs: Sequence[Pair], folder: Path, seed: int) -> dict[str, lis
     if len(references) < 2:
         raise InputError("--probes needs the reference images of two subjects or more.")
     segmenter = SubjectSegmenter()
+    cutouts = [
+        augmentations.Cutout.of(image, segmenter(image))
+        for _, image in tracked(references, "Making probes", "reference")
+    ]
     probes: dict[str, list[Pair]] = {name: [] for name in EXPECTED}
-    for index, (pair, image) in enumerate(tracked(references, "Making probes", "reference")):
-        others = references[index + 1 :] + references[:index]
-        _, unrelated = min(others, key=lambda other: _class_of(other[0]) == _class_of(pair))
-        photo = augmentations.Cutout.of(image, segmenter(image))
+    for index, ((pair, image), photo) in enumerate(zip(references, cutouts, strict=True)):
+        others = [*range(index + 1, len(references)), *range(index)]
+        other = cutouts[min(others, key=lambda n: _class_of(references[n][0]) == _class_of(pair))]
         image.save(buffer := io.BytesIO(), "jpeg", quality=_JPEG_QUALITY)
         variants = {
             "itself": image,
-            "unrelated": unrelated,
+            "unrelated": other.image,
             "compressed": Image.open(buffer),
             "resized": image.reduce(2),
             "new surround": augmentations.on_plain_ground(photo, random),
@@ -75,11 +91,78 @@ def make_probes(pairs: Sequence[Pair], folder: Path, seed: int) -> dict[str, lis
         }
         # With its own generator, a skipped copy does not change the next subject's probes.
         variants |= _degraded_copies(photo, Random(seed + index))
+        variants |= _placements(photo, other, Random(seed + index))
+        # The label is on the reference too. A smaller copy keeps the two files apart.
+        labelled = folder / f"{index} labelled.png"
+        _with_label(photo, _LABEL_WORDS["same words"]).save(labelled, compress_level=1)
+        smaller = max(1, image.width * 7 // 8), max(1, image.height * 7 // 8)
+        for name, words in _LABEL_WORDS.items():
+            variants[name] = _with_label(photo, words).resize(smaller)
         for name, variant in variants.items():
             variant.save(path := folder / f"{index} {name}.png", compress_level=1)
-            reference = folder / f"{index} itself.png"
+            reference = labelled if name in _LABEL_WORDS else folder / f"{index} itself.png"
             probes[name].append(Pair(id=pair.id, reference=[reference], generated=path))
+    probes["another person"] = _other_people(pairs, folder, Random(seed))
     return probes
+
+
+def _placements(
+    photo: augmentations.Cutout, other: augmentations.Cutout, random: Random
+) -> dict[str, Image.Image]:
+    """The subject is at the scale of the `resized` probe, so that only its place differs."""
+    subject = _around_subject(photo).reduce(2)
+    right, bottom = random.choices((0, 1), k=2)
+    corner = Image.new("RGB", photo.image.size, _GROUND)
+    room = corner.width - subject.width, corner.height - subject.height
+    corner.paste(subject, (right * room[0], bottom * room[1]))
+
+    larger = _around_subject(other)
+    factor = 1.8 * max(subject.size) / max(larger.size)
+    larger = larger.resize([max(1, round(factor * side)) for side in larger.size])
+    size = subject.width + larger.width, max(subject.height, larger.height)
+    beside = Image.new("RGB", size, _GROUND)
+    beside.paste(subject, (right * larger.width, beside.height - subject.height))
+    beside.paste(larger, ((1 - right) * subject.width, beside.height - larger.height))
+    return {"in a corner": corner, "beside another": beside}
+
+
+def _around_subject(photo: augmentations.Cutout) -> Image.Image:
+    """A rectangle with a margin, which a poor mask harms less than it harms a cutout."""
+    left, top, right, bottom = photo.box
+    margin = max(right - left, bottom - top) // 10
+    right, bottom = min(right + margin, photo.image.width), min(bottom + margin, photo.image.height)
+    return photo.image.crop((max(left - margin, 0), max(top - margin, 0), right, bottom))
+
+
+def _with_label(photo: augmentations.Cutout, words: str) -> Image.Image:
+    """The label is below the subject's middle, where it seldom hides a face."""
+    left, top, right, bottom = photo.box
+    x, y = (left + right) / 2, top + 0.75 * (bottom - top)
+    size = max(16, min(right - left, bottom - top) // 9)
+    draw = ImageDraw.Draw(labelled := photo.image.copy())
+    draw.rectangle((x - 3 * size, y - 0.8 * size, x + 3 * size, y + 0.8 * size), "white")
+    draw.text((x, y), words, "black", ImageFont.load_default(size), "mm", stroke_width=size / 40)
+    return labelled
+
+
+def _other_people(pairs: Sequence[Pair], folder: Path, random: Random) -> list[Pair]:
+    """Each person's reference against another person's."""
+    people = list(_sample_references([pair for pair in pairs if _is_person(pair)], random))
+    if len(people) < 2:
+        return []
+    paths = [folder / f"person {index}.png" for index in range(len(people))]
+    for path, (_, image) in zip(paths, people, strict=True):
+        image.save(path, compress_level=1)
+    return [
+        Pair(id=pair.id, reference=[paths[index]], generated=paths[index - 1])
+        for index, (pair, _) in enumerate(people)
+    ]
+
+
+def _is_person(pair: Pair) -> bool:
+    """By the last word of the class, else of the subject. Without names, two may be one person."""
+    kind = str(pair.others.get("class") or pair.subject)
+    return bool(pair.subject and _PERSON.search(kind.lower()))
 
 
 def _degraded_copies(photo: augmentations.Cutout, random: Random) -> dict[str, Image.Image]:
@@ -127,7 +210,12 @@ def run_probes(
     for name, pairs in probes.items():
         scores = {pair.id: next(remaining).score for pair in pairs}
         results[name] = Probe(expected=EXPECTED[name], scores=scores)
-        _grade(results[name], results["itself"], low, high)
+        if pairs:
+            _grade(results[name], results[_CONTROLS.get(name, "itself")], low, high)
+        elif name == "another person":
+            results[name].note = "fewer than two subjects are people"
+        else:
+            results[name].note = "no subject is colourful"
     same, other = results["itself"].mean, results["unrelated"].mean
     if same is not None and other is not None and same - other < DROP * (high - low):
         for probe in results.values():
@@ -136,11 +224,11 @@ def run_probes(
     return results
 
 
-def _grade(probe: Probe, unchanged: Probe, low: float, high: float) -> None:
-    ends = {"top": high, "bottom": low}
-    aims = ((ends.get(probe.expected, unchanged.scores[key]), s) for key, s in probe.scores.items())
+def _grade(probe: Probe, control: Probe, low: float, high: float) -> None:
+    ends = {"top": high, "bottom": low, "low": low}
+    aims = ((ends.get(probe.expected, control.scores.get(k)), s) for k, s in probe.scores.items())
     if not (both := [(aim, score) for aim, score in aims if aim is not None and score is not None]):
-        probe.note = "no image has a score" if probe.scores else "no subject is colourful"
+        probe.note = "no image has a score"
         return
     probe.mean = fmean(score for _, score in both)
     if low == high:
@@ -150,4 +238,4 @@ def _grade(probe: Probe, unchanged: Probe, low: float, high: float) -> None:
         probe.passed = probe.distance >= DROP
     else:
         probe.distance = fmean(abs(aim - score) for aim, score in both) / (high - low)
-        probe.passed = probe.distance <= (NEAR if probe.expected in ends else STEADY)
+        probe.passed = probe.distance <= {"steady": STEADY, "low": LOW}.get(probe.expected, NEAR)

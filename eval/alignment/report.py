@@ -39,7 +39,7 @@ from ..bootstrap import RESAMPLES
 from .agreement import Bin, Calibration, TriageStep
 from .inputs import JudgeScores, RatedPairs, listed_dimensions
 from .leakage import held_out
-from .probes import DROP, NEAR, STEADY
+from .probes import DROP, LOW, NEAR, STEADY
 from .results import Alignment
 from .rubrics import RubricSection
 from .summary import NAMES, PREFIXES, heading, leaks, notes, tabulate, trust, verdict
@@ -265,9 +265,12 @@ class _RubricReport:
         yield Paragraph(
             f"{len(references)} references, each against itself, another subject and changed "
             "copies. Distance is a fraction of the rubric's scale or, for a baseline, of the range "
-            f"of its scores. “Top” and “bottom” pass within {NEAR} of that end. “Steady” passes "
-            f"within {STEADY} of the unchanged image's score, and “lower” at least {DROP} below "
-            "it. The subject is cut out automatically, so look at the examples."
+            f"of its scores. “Top” and “bottom” pass within {NEAR} of that end, and “low” within "
+            f"{LOW} of the bottom. “Steady” passes within {STEADY} of the unchanged image's score, "
+            f"and “lower” at least {DROP} below it. “In a corner” and “beside another” are "
+            "compared with “resized”. The probes of words have a label on the reference too, and "
+            "“other words” is compared with “same words”. The subject is cut out automatically, "
+            "so look at the examples."
         )
         yield self.table("probes")
         for reference in references[:3]:

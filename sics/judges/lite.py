@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from sics.errors import PairError
 from sics.images.loading import picture_url
 from sics.io.files import digest
 from sics.judges.base import Judge, PickledWithoutWeights
@@ -34,17 +35,19 @@ class LiteJudge(PickledWithoutWeights, Judge):
             runtime, self._scorer = Runtime(device, "fp32"), SumScorer(source, device)
         else:
             from sics.lite.features import choose_runtime
-            from sics.lite.scorer import AspectScorer
+            from sics.lite.scorer import ProminentSubjectScorer, SearchScorer
 
             runtime = choose_runtime(Runtime(device, precision))
-            self._scorer = AspectScorer(source, runtime)
+            scorer = ProminentSubjectScorer if source.info.version == 2 else SearchScorer
+            self._scorer = scorer(source, runtime)
             self.identity = digest(source.identity, runtime.precision)
             self.batch_size = max(self.batch_size, 4 * core_count())
         if precision not in ("auto", runtime.precision):
             log.warning(f"{self.name} runs in {runtime.precision}, so the precision is ignored.")
 
     def judge_batch(self, pairs: list[JudgeInput], explain: bool) -> list[Outcome]:
-        return [self._as_verdict(score) for score in self._scorer(pairs, explain)]
+        scores = self._scorer(pairs, explain)
+        return [s if isinstance(s, PairError) else self._as_verdict(s) for s in scores]
 
     def _as_verdict(self, score: "LiteScore") -> Verdict:
         levels = self.trained_for.levels

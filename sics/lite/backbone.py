@@ -16,7 +16,13 @@ from sics.io.hub import ModelFiles
 from sics.io.jsonl import read_json
 
 Family = Literal["siglip", "dinov2"]
+Arithmetic = Literal["fp32", "int8", "rotated int8"]
+"""On ONNX Runtime. `rotated int8` rounds far less, but version 2's scores depend on `int8`."""
 _POOLING_LAYERS = ("attention.out_proj", "layernorm", "mlp.fc1", "mlp.fc2")
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12))
 
 
 class VitConfig(BaseModel):

@@ -20,8 +20,10 @@ from sics.rubric import Prompting, choose_prompting
 from sics.runtime.logs import log
 
 LITE = "lite"
-NEWEST_VERSION = 2
-SHIPPED = {LITE: "lite@2", "lite@1": "lite@1", "lite@2": "lite@2"}
+NEWEST_VERSION = 3
+MAX_PIXELS = 1024 * 1024
+"""From version 3. A small subject needs all its pixels."""
+SHIPPED = {LITE: "lite@3", **{name: name for name in ("lite@1", "lite@2", "lite@3")}}
 """The versioned name of each judge that comes with the package."""
 HEAD_FILE = "head.safetensors"
 
@@ -51,9 +53,9 @@ class LiteConfig(
     seed: int = Field(default=0, ge=0)
     """The seed of the cross-validation."""
     edited_photos: int | None = Field(default=None, ge=0)
-    """The most images to edit. The default is 400 for the `sics` rubric, and otherwise 0."""
+    """The most images to edit. The default is 200 for the `sics` rubric, and otherwise 0."""
     version: int | None = Field(default=None, ge=1, le=NEWEST_VERSION)
-    """The version of the design. Only the newest can be trained."""
+    """The design, 2 or 3. The default is that of `init_from` or `output_dir`, or else 3."""
     data: Folder | None = None
     """A folder written by `sics data build`."""
     output_dir: Folder | None = None
@@ -131,6 +133,8 @@ class LiteInfo(Prompting, frozen=True):
     init_from: Annotated[str | None, IF_SET] = None
     arbitrary_scale: Annotated[bool, IF_SET] = False
     """Whether it learned only from preferences."""
+    checks_identity: Annotated[bool, IF_SET] = False
+    """Whether another face or other text limits the score."""
 
 
 @dataclass(frozen=True)

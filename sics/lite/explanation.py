@@ -5,6 +5,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from scipy import ndimage
 from scipy.special import expit, softmax
 
+from sics.lite.checks import CheckResult
 from sics.lite.features import SubjectFeatures
 from sics.lite.localiser import as_grid
 from sics.lite.model import ASPECTS, MEASURE_NAMES, RESPECT_OF_MEASURE, AspectHead, colour_change
@@ -14,9 +15,10 @@ _SENTENCES = {
     "shape": "The subject's shape, or the layout of its parts, differs from the reference.",
     "colour": "The subject's colours differ from the reference.",
     "damage": "The subject is blurred, noisy or distorted, compared with the reference.",
+    "part": "A part of the subject, such as a logo or a marking, is missing or changed.",
 }
-_ALIKE = "The subject's details, shape and colours match the reference."
-_UNRELATED = "Little of the reference's subject is in the image."
+_ALIKE = "The subject's shape, colours and texture are like those of the reference."
+_UNRELATED = "The reference's subject was not found in the image."
 # These two are fractions of the rubric's range.
 _ALIKE_ABOVE, _UNRELATED_BELOW = 0.75, 0.2
 
@@ -29,12 +31,19 @@ _UNMATCHED_SHARE = 0.6
 _OTHER_COLOUR = 0.45
 
 
-def describe(measures: np.ndarray, head: AspectHead) -> str:
-    """Name the respect that lowered the score most."""
+def describe(measures: np.ndarray, head: AspectHead, finding: CheckResult | None = None) -> str:
+    """Name what lowered the score most, and what a check found."""
     probabilities = head(measures)
     score = probabilities @ np.linspace(0, 1, len(probabilities))
-    if score > _ALIKE_ABOVE:
-        return _ALIKE
+    sentence = _ALIKE if score > _ALIKE_ABOVE else _worst_respect(measures, head)
+    if not finding:
+        return sentence
+    if finding.ceiling < min(score, _ALIKE_ABOVE):
+        return finding.sentence if sentence == _ALIKE else f"{finding.sentence} {sentence}"
+    return f"{sentence} {finding.sentence}"
+
+
+def _worst_respect(measures: np.ndarray, head: AspectHead) -> str:
     aspects = head.aspects(measures)
     if expit(aspects[0] - head.thresholds).mean() < _UNRELATED_BELOW:
         return _UNRELATED
@@ -43,7 +52,7 @@ def describe(measures: np.ndarray, head: AspectHead) -> str:
     shortfalls = (head.typical - measures) / head.spreads
 
     def shortfall(respect: str) -> float:
-        weights = (head.weights[0] + 1e-9) * (respect == RESPECT_OF_MEASURE)
+        weights = (head.weights[0] + 1e-9) * (respect == RESPECT_OF_MEASURE[: len(measures)])
         return float(np.average(shortfalls, weights=weights))
 
     return _SENTENCES[max(ASPECTS["likeness"], key=shortfall)]
@@ -55,21 +64,34 @@ def draw_differences(
     cosines: np.ndarray,
     head: AspectHead,
 ) -> Image.Image:
-    """Both subjects side by side. The patterns are black and white, so they show on any colour."""
-    canvas = Image.new("RGB", (2 * _SIDE + _GAP, _SIDE + 2 * _LINE), "white")
+    """Both subjects, and where the second was found. The black and white patterns show on any
+    colour."""
+    canvas = Image.new("RGB", (3 * _SIDE + 2 * _GAP, _SIDE + 2 * _LINE), "white")
     draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(14)
     least_similarity = _UNMATCHED_SHARE * head.typical[MEASURE_NAMES.index("matched")]
+    panels = {}
     for side, (title, similarities) in enumerate([("Reference", cosines), ("Output", cosines.T)]):
         own, other = features[side], features[1 - side]
         unmatched = similarities.max(1) < least_similarity
         matched_colours = softmax(_MATCH_SHARPNESS * similarities, axis=1) @ other.colours
         recoloured = colour_change(own.colours, matched_colours) > _OTHER_COLOUR
-        panel = _panel(images[side], own, unmatched, recoloured)
-        left = side * (_SIDE + _GAP)
+        panels[title] = _panel(images[side], own, unmatched, recoloured)
+    panels["Where it was found"] = _framed(images[1], features[1].box)
+    for place, (title, panel) in enumerate(panels.items()):
+        left = place * (_SIDE + _GAP)
         canvas.paste(ImageOps.pad(panel, (_SIDE, _SIDE), color="white"), (left, _LINE))
         draw.text((left + _SIDE / 2, _LINE / 2), title, "black", font, "mm")
     _draw_legend(canvas, font)
     return canvas
+
+
+def _framed(image: Image.Image, box: np.ndarray) -> Image.Image:
+    scale = _SIDE / max(image.size)
+    small = image.resize([max(1, round(scale * side)) for side in image.size])
+    corners = (scale * box).clip(0, [small.width - 1, small.height - 1] * 2).tolist()
+    for colour, width in ("black", 4), ("white", 2):
+        ImageDraw.Draw(small).rectangle(corners, outline=colour, width=width)
+    return small
 
 
 def _panel(

@@ -11,7 +11,7 @@ from skimage.color import rgb2lab
 
 from sics.io.hub import ModelFiles, reading_model
 from sics.lite import localiser
-from sics.lite.backbone import AttentionPooling, Backbone, BackboneSpec, Tokens
+from sics.lite.backbone import Arithmetic, AttentionPooling, Backbone, BackboneSpec, Tokens, unit
 from sics.lite.localiser import Box, crop_map
 from sics.runtime.devices import Runtime, may_have_gpu
 from sics.runtime.threads import map_on_cores
@@ -48,7 +48,7 @@ class Search(NamedTuple):
     """The `finder_mean` of the subject to look for."""
 
 
-class _Crop(NamedTuple):
+class Crop(NamedTuple):
     image: Image.Image
     box: Box
     subject: np.ndarray
@@ -66,18 +66,18 @@ def choose_runtime(runtime: Runtime) -> Runtime:
     return Runtime(device, "int8" if device == "cpu" and precision in ("auto", "int8") else "fp32")
 
 
-def _load_backbone(spec: BackboneSpec, runtime: Runtime) -> Backbone:
+def load_backbone(spec: BackboneSpec, runtime: Runtime, on_cpu: Arithmetic = "int8") -> Backbone:
     if runtime.precision == "int8":
         from sics.lite.onnx_backend import OnnxBackbone
 
-        return OnnxBackbone(spec)
+        return OnnxBackbone(spec, on_cpu)
     from sics.lite.torch_backend import TorchBackbone
 
     return TorchBackbone(spec, runtime.device)
 
 
 def load_localiser(files: ModelFiles, runtime: Runtime) -> Backbone:
-    return _load_backbone(BackboneSpec.read(files, "dinov2", localiser.SIDE), runtime)
+    return load_backbone(BackboneSpec.read(files, "dinov2", localiser.SIDE), runtime)
 
 
 def locate_subject(search: Search, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
@@ -96,7 +96,7 @@ class SubjectEncoder:
         """`runtime` comes from `choose_runtime`."""
         spec = BackboneSpec.read(encoder, "siglip")
         self._localiser = load_localiser(localiser_files, runtime)
-        self._encoder = _load_backbone(spec, runtime)
+        self._encoder = load_backbone(spec, runtime)
         with reading_model(encoder.folder):
             self._pool = AttentionPooling(spec)
         self._batches = runtime.precision != "int8"
@@ -115,7 +115,7 @@ class SubjectEncoder:
         crops = list(apply(self._crop, searches, self._localiser(small)))
         return list(apply(self._describe, crops, self._encoder([crop.image for crop in crops])))
 
-    def _crop(self, search: Search, tokens: Tokens) -> _Crop:
+    def _crop(self, search: Search, tokens: Tokens) -> Crop:
         assert tokens.attention is not None
         image, spec = search.image, self._encoder.spec
         subject, appearance = locate_subject(search, tokens)
@@ -125,27 +125,30 @@ class SubjectEncoder:
             for values in (subject, tokens.attention)
         )
         crop = image.resize(spec.size, Image.Resampling.BICUBIC, box)
-        return _Crop(crop, box, shares, attention, appearance)
+        return Crop(crop, box, shares, attention, appearance)
 
-    def _describe(self, crop: _Crop, tokens: Tokens) -> SubjectFeatures:
+    def _describe(self, crop: Crop, tokens: Tokens) -> SubjectFeatures:
         prior = localiser.centre_prior(len(tokens.patches), _CROP_SPREAD)
-        weights = (crop.subject + 1e-4) * np.sqrt(crop.attention) * prior
-        patch = self._encoder.spec.config.patch_size
-        colours = rgb2lab(np.asarray(crop.image.reduce(patch))).reshape(-1, 3) / 100
-        return SubjectFeatures(
-            patches=tokens.patches.astype(np.float16),
-            embedding=unit(self._pool(tokens.patches, prior)),
-            subject=crop.subject,
-            weights=weights / weights.sum(),
-            colours=colours.astype(np.float32),
-            sharpness=_sharpness(crop.image, patch),
-            box=np.array(crop.box, np.float32),
-            finder_mean=crop.appearance,
-        )
+        return describe_crop(crop, tokens, self._pool, prior)
 
 
-def unit(vectors: np.ndarray) -> np.ndarray:
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12))
+def describe_crop(
+    crop: Crop, tokens: Tokens, pool: AttentionPooling, prior: np.ndarray
+) -> SubjectFeatures:
+    """`prior` weighs each patch."""
+    weights = (crop.subject + 1e-4) * np.sqrt(crop.attention) * prior
+    patch = crop.image.width // len(localiser.as_grid(prior))
+    colours = rgb2lab(np.asarray(crop.image.reduce(patch))).reshape(-1, 3) / 100
+    return SubjectFeatures(
+        patches=tokens.patches.astype(np.float16),
+        embedding=unit(pool(tokens.patches, prior)),
+        subject=crop.subject,
+        weights=weights / weights.sum(),
+        colours=colours.astype(np.float32),
+        sharpness=_sharpness(crop.image, patch),
+        box=np.array(crop.box, np.float32),
+        finder_mean=crop.appearance,
+    )
 
 
 def _sharpness(crop: Image.Image, patch: int) -> np.ndarray:

@@ -5,30 +5,36 @@ In the ordinal head, each aspect is a weighted sum of measures, and the worst li
 
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
+from scipy import ndimage
 from scipy.special import expit, logsumexp
 
-from sics.lite.features import SubjectFeatures, unit
-from sics.lite.localiser import patch_centres
+from sics.lite.backbone import unit
+from sics.lite.features import SubjectFeatures
+from sics.lite.localiser import as_grid, patch_centres
 
-MEASURES = {
+_VERSION_2_MEASURES = {
     "details": ("embedding", "matched", "best parts", "contained", "distinct"),
     "shape": ("neighbours agree", "layout", "shading"),
     "colour": ("colour", "colour pattern", "tint", "worst colours"),
     "colour if aligned": ("aligned tint", "aligned chroma", "aligned colour pattern"),
     "damage": ("undamaged", "sharpness kept", "aligned damage"),
 }
-"""By the respect that they describe. In each measure, higher means more similar."""
-MEASURE_NAMES = tuple(chain(*MEASURES.values()))
+MEASURES = {
+    **{name: respect for respect, names in _VERSION_2_MEASURES.items() for name in names},
+    "aligned part kept": "part",
+}
+"""The respect that each describes. In each, higher means more similar."""
+MEASURE_NAMES = tuple(MEASURES)
 
 _MUTUAL_SHARPNESS = 20
 _BACKGROUND_WEIGHT = 0.1
 _PART_SHARE = 0.3
+_PART_SPREADS = 0.8, 2.5
 _MATCH_SHARE = 0.75
 _RUNNER_UP_SHARE = 0.04
 _NEIGHBOURHOOD = 1.2
@@ -36,6 +42,7 @@ _LAB_WEIGHTS = np.array([0.5, 1, 1], np.float32)
 """Lightness counts for half, since the lighting changes it."""
 _JUST_NOTICEABLE = 0.02
 _FAINT_COLOUR = 0.1
+_WARM, _MOST_CAST = np.array([0, 0.45, 0.89]), 0.25
 _HALF_ALIGNED, _ALIGNMENT_SHARPNESS = -5.2, 3
 _DAMAGE_TOLERANCE = 0.1
 _VARIANCE_FLOOR = 0.1
@@ -77,9 +84,13 @@ class Matcher:
         return np.asarray(self.patches(reference.patches) @ self.patches(generated.patches).T)
 
     def measure(
-        self, reference: SubjectFeatures, generated: SubjectFeatures, cosines: np.ndarray
+        self,
+        reference: SubjectFeatures,
+        generated: SubjectFeatures,
+        cosines: np.ndarray,
+        version: int,
     ) -> np.ndarray:
-        """The `MEASURES`, in order."""
+        """The `MEASURES`, in order. Version 2 lacks the last."""
         weights, best = reference.weights, cosines.max(1)
         # Two patches are paired to the degree that they are each other's best match.
         powers = np.exp(_MUTUAL_SHARPNESS * (cosines - cosines.max()))
@@ -96,10 +107,13 @@ class Matcher:
         aligned = expit(_ALIGNMENT_SHARPNESS * (layout - _HALF_ALIGNED))
 
         first, second = reference.colours[rows], generated.colours[columns]
+        chromas = [shares @ _chroma(colours) + _JUST_NOTICEABLE for colours in (first, second)]
+        # After the chromas, because no light explains a grey image.
+        if version > 2:
+            second = second - _cast_of_light(reference, generated, shares @ (second - first))
         distance = shares @ np.linalg.norm((first - second) * _LAB_WEIGHTS, axis=1)
         changes = colour_change(first, second)
         pattern = _concordance(first[:, 1:], second[:, 1:], shares)
-        chromas = [shares @ _chroma(colours) + _JUST_NOTICEABLE for colours in (first, second)]
 
         blur = shares @ (reference.sharpness[rows] - generated.sharpness[columns])
         before, after = (self.damage @ damage_inputs(image) for image in (reference, generated))
@@ -125,7 +139,36 @@ class Matcher:
             "sharpness kept": -max(0, blur),
             "aligned damage": aligned * -damage,
         }
-        return np.array([measures[name] for name in MEASURE_NAMES], float)
+        if version > 2:
+            measures["aligned part kept"] = aligned * -_missing_part(reference.subject, best)
+        return np.array([measures[name] for name in MEASURE_NAMES[: len(measures)]], float)
+
+
+def _cast_of_light(
+    reference: SubjectFeatures, generated: SubjectFeatures, change: np.ndarray
+) -> np.ndarray:
+    """The part of a change in colour that warmer or cooler light explains.
+
+    Light also colours the surroundings, so only as much is excused as they have changed too.
+    """
+    before, after = (
+        np.average(image.colours, 0, (1 - image.subject) ** 4 + 1e-6)
+        for image in (reference, generated)
+    )
+    allowed = np.clip((after - before) @ _WARM, -_MOST_CAST, _MOST_CAST)
+    return np.asarray(_WARM * np.clip(change @ _WARM, min(allowed, 0), max(allowed, 0)))
+
+
+def _missing_part(subject: np.ndarray, best: np.ndarray) -> float:
+    """How much worse an inner part of the subject, such as a logo, is matched than its surround."""
+    inside, matched = as_grid(subject), as_grid(subject * best)
+    part, surround = (
+        ndimage.gaussian_filter(matched, spread) / (ndimage.gaussian_filter(inside, spread) + 1e-3)
+        for spread in _PART_SPREADS
+    )
+    depth = ndimage.minimum_filter(inside, 3, mode="constant")
+    depth *= ndimage.uniform_filter(inside, 5, mode="constant") ** 2
+    return float((depth * (surround - part)).max())
 
 
 def damage_inputs(features: SubjectFeatures) -> np.ndarray:
@@ -166,13 +209,16 @@ def _neighbours(count: int) -> np.ndarray:
     return np.asarray(near / near.sum(1, keepdims=True).clip(1e-12))
 
 
-RESPECT_OF_MEASURE = np.array([respect for respect, names in MEASURES.items() for _ in names])
+RESPECT_OF_MEASURE = np.array([*MEASURES.values()])
 ASPECTS = {
     "likeness": ("details", "shape", "colour"),
     "colour": ("colour", "colour if aligned"),
     "damage": ("damage",),
+    "part": ("part",),
 }
 """The respects whose measures each aspect may use."""
+HEAD_SHAPES = {2: (3, 18), 3: (len(ASPECTS), len(MEASURES))}
+"""By version, the numbers of aspects and of measures. A later version only adds some."""
 
 
 @dataclass(frozen=True)
@@ -189,9 +235,13 @@ class AspectHead:
     def aspects(self, measures: np.ndarray) -> np.ndarray:
         return np.asarray((measures - self.means) / self.spreads @ self.weights.T + self.biases)
 
-    def __call__(self, measures: np.ndarray) -> np.ndarray:
-        """Each level's probability."""
+    def __call__(self, measures: np.ndarray, ceiling: float = 1) -> np.ndarray:
+        """Each level's probability. A `ceiling`, as a fraction of the scale, is one more aspect."""
         soft_minimum = -logsumexp(-self.aspects(measures), axis=-1, keepdims=True)
+        if ceiling < 1:
+            values = np.linspace(self.thresholds[0] - 10, self.thresholds[-1] + 10, 500)
+            scores = expit(values[:, None] - self.thresholds).mean(1)
+            soft_minimum = -np.logaddexp(-soft_minimum, -np.interp(ceiling, scores, values))
         return np.diff(expit(self.thresholds - soft_minimum), prepend=0, append=1)
 
 
@@ -201,9 +251,16 @@ class LiteParameters:
 
     matcher: Matcher
     head: AspectHead
+    probe: np.ndarray | None = None
+    """From version 3, the weights that outline a reference's subject."""
+    person_prompts: np.ndarray | None = None
+    """Text embeddings that tell whether a subject is a person, if the encoder has a text tower."""
 
     def save(self, path: Path) -> None:
         arrays = vars(self.head) | {"damage": self.matcher.damage}
+        arrays |= {
+            name: array for name, array in vars(self).items() if isinstance(array, np.ndarray)
+        }
         for name in ("patches", "embeddings"):
             projection = getattr(self.matcher, name)
             arrays[f"{name}.centre"] = projection.centre
@@ -211,7 +268,7 @@ class LiteParameters:
         save_file({name: np.ascontiguousarray(value) for name, value in arrays.items()}, path)
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Path, version: int) -> Self:
         arrays = load_file(path)
 
         def projection(name: str) -> Projection:
@@ -220,9 +277,13 @@ class LiteParameters:
 
         try:
             matcher = Matcher(projection("patches"), projection("embeddings"), arrays.pop("damage"))
+            probe = arrays.pop("probe") if version > 2 else None
+            prompts = arrays.pop("person_prompts", None)
             head = AspectHead(**arrays)
         except (KeyError, TypeError) as error:
-            raise ValueError(f"{path.name} is not the head of a version 2 lite judge") from error
-        if head.weights.shape != (len(ASPECTS), len(MEASURE_NAMES)):
+            raise ValueError(
+                f"{path.name} is not the head of a version {version} lite judge"
+            ) from error
+        if head.weights.shape != HEAD_SHAPES[version]:
             raise ValueError(f"{path.name} was trained on other measures than this release uses")
-        return cls(matcher, head)
+        return cls(matcher, head, probe, prompts)

@@ -1,4 +1,4 @@
-"""Runs a backbone in int8 on the CPU, with ONNX Runtime.
+"""Runs a backbone on the CPU, with ONNX Runtime.
 
 The graph is built from the weights, once. Tracing the model in torch would take far more time and
 memory, and would not fuse the attention.
@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 from sics.errors import InputError
 from sics.io.cache import DiskCache, models_folder
 from sics.io.files import digest
-from sics.lite.backbone import Backbone, BackboneSpec, Tokens, VisionWeights
+from sics.lite.backbone import Arithmetic, Backbone, BackboneSpec, Tokens, VisionWeights
 from sics.runtime.int8 import (
     FUSED_DOMAIN,
     empty_model,
@@ -33,8 +33,8 @@ _ACTIVATIONS = {"gelu": "Gelu", "gelu_pytorch_tanh": "FastGelu"}
 class OnnxBackbone(Backbone):
     """Each image is encoded alone and on one thread, so that its batch cannot change its result."""
 
-    def __init__(self, spec: BackboneSpec) -> None:
-        self.spec, self._session = spec, _open_session(spec)
+    def __init__(self, spec: BackboneSpec, arithmetic: Arithmetic) -> None:
+        self.spec, self._session = spec, _open_session(spec, arithmetic)
 
     def __call__(self, images: Sequence[Image]) -> list[Tokens]:
         return [self._encode(image) for image in images]
@@ -50,17 +50,17 @@ class OnnxBackbone(Backbone):
         return Tokens(tokens[1:], (attention / attention.sum(0)).mean(1)[1:])
 
 
-def _open_session(spec: BackboneSpec) -> Any:
+def _open_session(spec: BackboneSpec, arithmetic: Arithmetic) -> Any:
     errors = import_onnxruntime().capi.onnxruntime_pybind11_state
     unusable = errors.NoSuchFile, errors.InvalidProtobuf, errors.InvalidArgument, errors.Fail
     models = DiskCache(models_folder(), ".onnx", partial(open_session, threads=1), unusable)
-    key = digest(spec.files.identity, spec.side, _GRAPH_VERSION)
-    return models.get_or_make(key, lambda: _convert(spec))
+    key = digest(spec.files.identity, spec.side, arithmetic, _GRAPH_VERSION)
+    return models.get_or_make(key, lambda: _convert(spec, arithmetic))
 
 
-def _convert(spec: BackboneSpec) -> bytes:
+def _convert(spec: BackboneSpec, arithmetic: Arithmetic) -> bytes:
     try:
-        return _export(spec)
+        return _export(spec, arithmetic)
     except (KeyError, TypeError, SafetensorError) as error:
         raise InputError(
             f"cannot convert the model in {spec.files.folder} to int8 ({error!r}). "
@@ -101,30 +101,31 @@ _NAMES = {
 }
 
 
-def _export(spec: BackboneSpec) -> bytes:
+def _export(spec: BackboneSpec, arithmetic: Arithmetic) -> bytes:
     """The graph takes one image's `pixels`. It gives the tokens, and the last queries and keys."""
-    graph, names, config = _GraphBuilder(spec), _NAMES[spec.family], spec.config
+    builder = _RotatedGraphBuilder if arithmetic == "rotated int8" else _GraphBuilder
+    graph, names, config = builder(spec, arithmetic != "fp32"), _NAMES[spec.family], spec.config
     tokens = graph.embed(names)
     for index in range(config.num_hidden_layers):
         layer = f"{names.layers}.{index}."
-        normed = graph.norm(tokens, layer + names.norms[0])
-        query, key, value = (graph.linear(normed, layer + name) for name in names.query_key_value)
+        projections = [layer + name for name in names.query_key_value]
+        query, key, value = graph.read(tokens, layer + names.norms[0], projections)
         heads = config.num_attention_heads
         mixed = graph.add(
             "MultiHeadAttention", query, key, value, domain=FUSED_DOMAIN, num_heads=heads
         )
-        update = graph.linear(mixed, layer + names.attention_output, layer + "layer_scale1.lambda1")
+        update = graph.write(mixed, layer + names.attention_output, layer + "layer_scale1.lambda1")
         tokens = graph.add("Add", tokens, update)
-        hidden = graph.linear(graph.norm(tokens, layer + names.norms[1]), layer + "mlp.fc1")
+        (hidden,) = graph.read(tokens, layer + names.norms[1], [layer + "mlp.fc1"])
         hidden = graph.add(_ACTIVATIONS[config.hidden_act], hidden, domain=FUSED_DOMAIN)
-        update = graph.linear(hidden, layer + "mlp.fc2", layer + "layer_scale2.lambda1")
+        update = graph.write(hidden, layer + "mlp.fc2", layer + "layer_scale2.lambda1")
         tokens = graph.add("Add", tokens, update)
     return graph.finish(graph.norm(tokens, names.last_norm), query, key)
 
 
 class _GraphBuilder:
-    def __init__(self, spec: BackboneSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: BackboneSpec, quantised: bool) -> None:
+        self._spec, self._quantised = spec, quantised
         self._model = empty_model(spec.family)
         self._weights = VisionWeights(spec.files)
 
@@ -162,11 +163,24 @@ class _GraphBuilder:
         epsilon = self._spec.config.layer_norm_eps
         return self.add("LayerNormalization", tokens, scale, bias, epsilon=epsilon)
 
-    def linear(self, tokens: str, name: str, layer_scale: str = "") -> str:
-        """Weights are quantised per output channel, and activations per image."""
+    def read(self, tokens: str, norm: str, layers: Sequence[str]) -> list[str]:
+        """Normalise the residual stream, and apply each of these layers to it."""
+        normed = self.norm(tokens, norm)
+        return [self._linear(normed, *self._layer(name)) for name in layers]
+
+    def write(self, hidden: str, layer: str, layer_scale: str) -> str:
+        """Apply a layer whose output is added to the residual stream."""
+        return self._linear(hidden, *self._layer(layer, layer_scale))
+
+    def _layer(self, name: str, layer_scale: str = "") -> tuple[np.ndarray, np.ndarray]:
         weight, bias = self._weights[f"{name}.weight"].T, self._weights[f"{name}.bias"]
-        if layer_scale in self._weights:
-            weight, bias = weight * self._weights[layer_scale], bias * self._weights[layer_scale]
+        scale = self._weights[layer_scale] if layer_scale in self._weights else np.float32(1)
+        return weight * scale, bias * scale
+
+    def _linear(self, tokens: str, weight: np.ndarray, bias: np.ndarray) -> str:
+        """Weights are quantised per output channel, and activations per image."""
+        if not self._quantised:
+            return self.add("Add", self.add("MatMul", tokens, weight), bias)
         levels, steps = quantise_columns(weight)
         return self.add(
             "DynamicQuantizeMatMul", tokens, levels, steps, "", bias, domain=FUSED_DOMAIN
@@ -180,3 +194,39 @@ class _GraphBuilder:
         for name in outputs:
             graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
         return bytes(self._model.SerializeToString())
+
+
+class _RotatedGraphBuilder(_GraphBuilder):
+    """The same function, without the outliers that waste the 8 bits.
+
+    As in QuaRot, the residual stream is stored centred and rotated, which spreads its few large
+    channels over all. The rotation is folded into the weights. Other inputs are scaled per token.
+    """
+
+    def embed(self, names: _WeightNames) -> str:
+        width = len(self._weights[f"{names.last_norm}.bias"])
+        noise = np.random.RandomState(0).normal(size=(width, width))
+        self._rotation = np.linalg.qr(noise)[0].astype(np.float32)
+        self._into_stream = self._rotation - self._rotation.mean(0)
+        return self.add("MatMul", super().embed(names), self._into_stream)
+
+    def norm(self, tokens: str, name: str) -> str:
+        return super().norm(self.add("MatMul", tokens, self._rotation.T), name)
+
+    def read(self, tokens: str, norm: str, layers: Sequence[str]) -> list[str]:
+        scale, shift = self._weights[f"{norm}.weight"], self._weights[f"{norm}.bias"]
+        epsilon = self._spec.config.layer_norm_eps
+        normed = self.add(
+            "SimplifiedLayerNormalization", tokens, np.ones_like(scale), epsilon=epsilon
+        )
+        return [
+            self._linear(normed, self._rotation.T * scale @ weight, shift @ weight + bias)
+            for weight, bias in map(self._layer, layers)
+        ]
+
+    def write(self, hidden: str, layer: str, layer_scale: str) -> str:
+        weight, bias = (part @ self._into_stream for part in self._layer(layer, layer_scale))
+        largest = self.add("ReduceMax", self.add("Abs", hidden), axes=[-1])
+        size = self.add("Add", largest, np.array([1e-6], np.float32))
+        update = self._linear(self.add("Div", hidden, size), weight, np.zeros_like(bias))
+        return self.add("Add", self.add("Mul", update, size), bias)

@@ -1,4 +1,4 @@
-"""The measures, the head and the explanation of a version 2 lite judge."""
+"""The measures, the head and the explanation of a lite judge."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from pytest import approx
 
 import sics
 from sics.lite import localiser
+from sics.lite.checks import CheckResult
 from sics.lite.config import HEAD_FILE, judge_files
 from sics.lite.explanation import describe, draw_differences
 from sics.lite.features import SubjectFeatures, unit
@@ -17,7 +18,7 @@ from sics.train.lite.head_fit import HeadData, PreferenceData, fit_head
 from tests.helpers import picture, served
 from tests.serve.calls import call, pair_body
 
-SHIPPED = LiteParameters.load(judge_files("lite").folder / HEAD_FILE)
+SHIPPED = LiteParameters.load(judge_files("lite@2").folder / HEAD_FILE, 2)
 RED, GREEN, GREY = (0.5, 0.7, 0.5), (0.5, -0.5, 0.4), (0.5, 0, 0)
 
 
@@ -37,7 +38,7 @@ def subject(seed=0, colour=RED):
 
 def measure(reference, generated):
     cosines = SHIPPED.matcher.cosines(reference, generated)
-    return SHIPPED.matcher.measure(reference, generated, cosines)
+    return SHIPPED.matcher.measure(reference, generated, cosines, 2)
 
 
 def score(measures, head=SHIPPED.head):
@@ -47,10 +48,10 @@ def score(measures, head=SHIPPED.head):
 @pytest.mark.parametrize(
     ("other", "limits", "words"),
     [
-        (subject(), (4.5, 5), "match the reference"),
+        (subject(), (4.5, 5), "like those of the reference"),
         (subject(colour=GREEN), (0, 2), "colours differ"),
         (subject(colour=GREY), (0, 2), "colours differ"),
-        (subject(seed=1), (0, 1.5), "Little of|details differ"),
+        (subject(seed=1), (0, 1.5), "not found|details differ"),
     ],
 )
 def test_a_perfect_layout_does_not_pay_for_a_wrong_colour(other, limits, words):
@@ -63,6 +64,19 @@ def test_damage_limits_the_score_of_an_otherwise_perfect_copy():
     measures = measure(subject(), subject())
     measures[[MEASURE_NAMES.index(name) for name in ("undamaged", "aligned damage")]] = -0.6
     assert score(measures) < 2 and "blurred" in describe(measures, SHIPPED.head)
+
+
+def test_a_check_limits_the_score_smoothly_and_is_named_first():
+    measures, head = measure(subject(), subject()), SHIPPED.head
+    scores = np.array(
+        [head(measures, ceiling) @ np.arange(6) for ceiling in np.linspace(0, 1, 101)]
+    )
+    assert (scores <= np.linspace(0, 5, 101) + 0.01).all() and scores[50] == approx(2.5, abs=0.1)
+    assert (
+        scores[-1] == score(measures) and 0 <= np.diff(scores).min() <= np.diff(scores).max() < 0.1
+    )
+    assert describe(measures, head, CheckResult(0.3, "Another face.")) == "Another face."
+    assert describe(measures, head, CheckResult(1, "Same face.")).endswith("reference. Same face.")
 
 
 def test_the_fit_learns_that_the_worst_aspect_decides():
@@ -84,7 +98,7 @@ def test_the_picture_keeps_proportions_and_marks_only_the_part_that_differs():
     ]:
         cosines = SHIPPED.matcher.cosines(reference, changed)
         drawn = draw_differences((image, image), (reference, changed), cosines, SHIPPED.head)
-        output = np.asarray(drawn)[24:344, -320:]
+        output = np.asarray(drawn)[24:344, 328:648]
         assert (output[:80] == 255).all() and (output[240:] == 255).all()
         is_red = (output[80:240] == (255, 0, 0)).all(2)
         assert is_red[:, :150].all() and 0.4 < is_red[:, 170:].mean() < 0.9
@@ -104,16 +118,50 @@ def test_the_server_keeps_the_name_lite_and_says_which_version_ran(siglip, warm_
     pair = picture(1), picture(2)
     with served(*warm_sics, "serve", "lite") as url:
         (model,) = call(url, "/v1/models")[1]["data"]
-        assert (model["id"], model["sics"]["version"]) == ("lite", "lite@2")
-        for name in "lite", "lite@2":
+        assert (model["id"], model["sics"]["version"]) == ("lite", "lite@3")
+        for name in "lite", "lite@3":
             verdict = call(url, "/v1/score", pair_body(*pair) | {"model": name})[1]
             assert (
-                verdict["judge"] == sics.load_judge(url, model=name).score(*pair).judge == "lite@2"
+                verdict["judge"] == sics.load_judge(url, model=name).score(*pair).judge == "lite@3"
             )
         assert call(url, "/v1/score", pair_body(*pair) | {"model": "lite@1"})[0] == 404
 
 
 def test_a_report_says_which_version_ran(siglip, pairs_file, tmp_path):
     report = sics.align(pairs_file, tmp_path, judges={"lite": "lite"})
-    assert report.judges["lite"].versions == ["lite@2"]
-    assert "the scores are from lite@2" in (tmp_path / "report.html").read_text()
+    assert report.judges["lite"].versions == ["lite@3"]
+    assert "the scores are from lite@3" in (tmp_path / "report.html").read_text()
+
+
+def test_warm_light_is_excused_only_as_far_as_the_surroundings_show_it():
+    inside = (np.abs(localiser.patch_centres(196) - 0.5).max(1) < 0.35) * 1.0
+    reference, warm = replace(subject(), subject=inside), np.array([0, 0.09, 0.18])
+    lit, painted = (
+        replace(reference, colours=reference.colours + warm * where[:, None])
+        for where in (np.ones(196), inside)
+    )
+    cosines, place = SHIPPED.matcher.cosines(reference, reference), MEASURE_NAMES.index("colour")
+    same, lit, painted = (
+        SHIPPED.matcher.measure(reference, image, cosines, 3)[place]
+        for image in (reference, lit, painted)
+    )
+    assert lit == approx(same, abs=0.2) and painted < same - 1
+
+
+def test_a_changed_inner_part_is_measured():
+    reference, is_logo = subject(), np.abs(localiser.patch_centres(196) - 0.5).max(1) < 0.11
+    erased = replace(
+        reference, patches=np.where(is_logo[:, None], subject(1).patches, reference.patches)
+    )
+    same, changed = (
+        SHIPPED.matcher.measure(reference, image, SHIPPED.matcher.cosines(reference, image), 3)[-1]
+        for image in (reference, erased)
+    )
+    assert same == approx(0, abs=0.01) and changed < -0.3
+
+
+def test_no_light_excuses_a_grey_copy():
+    reference = subject(colour=(0.5, 0.09, 0.18))
+    grey = replace(reference, colours=reference.colours * [1, 0, 0])
+    measures = SHIPPED.matcher.measure(reference, grey, SHIPPED.matcher.cosines(reference, grey), 3)
+    assert measures[MEASURE_NAMES.index("aligned chroma")] < -2

@@ -1,4 +1,4 @@
-"""The int8 runtime of a version 2 lite judge, against transformers."""
+"""The int8 runtime of a lite judge, against transformers."""
 
 import subprocess
 import sys
@@ -28,12 +28,15 @@ def models(tmp_path, monkeypatch):
     return tmp_path / "models"
 
 
+@pytest.mark.parametrize("arithmetic", ["fp32", "int8", "rotated int8"])
 @pytest.mark.parametrize(("family", "side"), [("siglip", None), ("dinov2", 12)])
-def test_the_converted_graph_gives_the_tokens_of_transformers(family, side, request):
+def test_the_converted_graph_gives_the_tokens_of_transformers(family, side, arithmetic, request):
     spec = BackboneSpec.read(fetch_model(str(request.getfixturevalue(family))), family, side)
     images = [picture(1, spec.size)]
-    (fast,), (exact,) = OnnxBackbone(spec)(images), TorchBackbone(spec, "cpu")(images)
-    assert (unit(fast.patches) * unit(exact.patches)).sum(1).min() > 0.995
+    (fast,), (exact,) = OnnxBackbone(spec, arithmetic)(images), TorchBackbone(spec, "cpu")(images)
+    assert (unit(fast.patches) * unit(exact.patches)).sum(1).min() > (
+        0.99999 if arithmetic == "fp32" else 0.995
+    )
     if family == "dinov2":
         assert fast.attention == approx(exact.attention, rel=0.01)
 
@@ -54,9 +57,9 @@ def test_a_score_does_not_depend_on_its_batch(siglip):
 
 
 def test_each_version_and_precision_has_its_own_verdicts_in_the_cache(siglip):
-    judges = [("lite", "auto"), ("lite@2", "int8"), ("lite", "fp32"), ("lite@1", "auto")]
+    judges = [("lite", "auto"), ("lite@3", "int8"), ("lite", "fp32"), ("lite@1", "auto")]
     default, int8, fp32, first = (sics.load_judge(n, precision=p) for n, p in judges)
-    assert (default.name, first.name) == ("lite@2", "lite@1")
+    assert (default.name, first.name) == ("lite@3", "lite@1")
     assert default.identity == int8.identity not in (fp32.identity, first.identity)
     with pytest.raises(sics.InputError, match="This release has lite, lite@1, lite@2"):
         sics.load_judge("lite@9")
@@ -72,14 +75,14 @@ def test_a_gpu_runs_in_fp32_unless_int8_is_asked_for(monkeypatch):
 def test_a_model_is_converted_once_and_again_if_its_file_is_damaged(dinov2, models, monkeypatch):
     spec, conversions = BackboneSpec.read(fetch_model(str(dinov2)), "dinov2", 4), []
     convert = onnx_backend._convert
-    monkeypatch.setattr(onnx_backend, "_convert", lambda s: conversions.append(s) or convert(s))
+    monkeypatch.setattr(onnx_backend, "_convert", lambda *a: conversions.append(a) or convert(*a))
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(OnnxBackbone, [spec] * 4))
+        list(pool.map(OnnxBackbone, [spec] * 4, ["int8"] * 4))
     (file,) = models.glob("*.onnx")
     assert len(conversions) == 1
     for damaged in file.read_bytes()[:999], b"":
         file.write_bytes(damaged)
-        assert len(OnnxBackbone(spec)([picture(1, spec.size)])[0].patches) == 16
+        assert len(OnnxBackbone(spec, "int8")([picture(1, spec.size)])[0].patches) == 16
     assert len(conversions) == 3
 
 

@@ -41,11 +41,11 @@ def test_it_draws_matched_parts_greener(stored):
 
 
 @pytest.mark.slow
-def test_its_folder_becomes_version_2_only_on_request(stored):
+def test_its_folder_gets_a_later_version_only_on_request(stored):
     settings = LITE | {"output_dir": stored, "edited_photos": 0}
     sics.train_lite(sics.load_lite_config(settings))
     with pytest.raises(sics.InputError, match="add --overwrite"):
         sics.train_lite(sics.load_lite_config(settings | {"version": 2}))
     assert read_lite_info(stored).version == 1
     sics.train_lite(sics.load_lite_config(settings), overwrite=True)
-    assert read_lite_info(stored).version == 2
+    assert read_lite_info(stored).version == 3

@@ -76,9 +76,9 @@ def test_with_no_judge_named_it_scores_and_explains_with_a_picture(lite, tmp_pat
     images = [lite.parent / "test" / name for name in ("50.png", "50-5.png", "50-0.png")]
     result = sics("score", *images, "--explain", cwd=tmp_path)
     same, other = map(json.loads, result.stdout.splitlines())
-    assert same["judge"] == "lite@2" and "reference" in other["explanation"]
+    assert same["judge"] == "lite@3" and "reference" in other["explanation"]
     assert same["score"] > other["score"]
-    assert Image.open(tmp_path / same["picture"]).size == (648, 368)
+    assert Image.open(tmp_path / same["picture"]).size == (976, 368)
 
 
 @pytest.mark.parametrize("content", ['{"kind": "vlm"}', "not JSON"])
@@ -191,3 +191,19 @@ def test_another_rubric_gets_edited_copies_only_on_request(lite, tmp_path):
         return read_lite_info(train_lite(load_lite_config(settings))).settings["edited_photos"]
 
     assert (edited_photos("default"), edited_photos("asked", edited_photos=400)) == (0, 400)
+
+
+def test_a_version_2_judge_stays_finished_and_can_be_continued(lite, tmp_path):
+    settings = parse_changes(SETTINGS) | {
+        "data": lite.parent / "data",
+        "output_dir": tmp_path / "a",
+    }
+    old = train_lite(load_lite_config(settings | {"version": 2}))
+    written = (old / "head.safetensors").stat().st_mtime_ns
+    train_lite(load_lite_config(settings))
+    assert (old / "head.safetensors").stat().st_mtime_ns == written
+    for start, version in (str(old), 2), ("lite", 3):
+        more = settings | {"init_from": start, "output_dir": tmp_path / str(version)}
+        info = read_lite_info(folder := train_lite(load_lite_config(more)))
+        assert (info.version, info.checks_identity) == (version, version == 3)
+        assert load_judge(folder).score(picture(1), picture(2)).score is not None

@@ -1,75 +1,37 @@
 """Fits a lite judge on the examples, and on edited copies of their images."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
 from itertools import compress
 from random import Random
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL.Image import Image
-from torch import Tensor
 
-from sics.io.files import digest
-from sics.io.hub import ModelFiles
 from sics.lite.config import CrossValidation, LiteConfig
-from sics.lite.features import Search, SubjectEncoder, SubjectFeatures, choose_runtime
+from sics.lite.features import SubjectFeatures
 from sics.lite.model import LiteParameters, Matcher, Projection, damage_inputs
-from sics.rubric import DEFAULT_MAX_PIXELS
-from sics.runtime.devices import Runtime
-from sics.runtime.logs import progress, tracked
+from sics.runtime.logs import tracked
 from sics.runtime.threads import map_on_cores
 from sics.statistics import kendall, preference_accuracy
 
 from ..data.dataset import TrainExample, TrainingData, is_preference
-from ..data.feature_cache import FeatureCache
-from .edited_copies import DAMAGE_KINDS, HARMLESS, EditedCopy, plan_copies
+from .edited_copies import DAMAGE_KINDS, ERASED, HARMLESS, SCENE, EditedCopy, plan_copies
+from .features import PairFeatures, PairView, chunks
 from .head_fit import HeadData, PreferenceData, fit_head
-
-# Increase this when `SubjectEncoder` returns different features for the same image.
-_FEATURES_VERSION = 2001
-_BATCH_SIZE = 32
-_MEMORY_CACHE_SIZE = 512
-Item = TypeVar("Item")
 
 _MATCHER_IMAGES = 4000
 _CHUNK = 64
-# These three are fractions of the rubric's range.
-_DEGRADED_SCORE, _SAME_SUBJECT, _RULE_TOLERANCE = 0.2, 0.8, 0.2
+# These four are fractions of the rubric's range.
+_DEGRADED_SCORE, _ERASED_SCORE, _SAME_SUBJECT, _RULE_TOLERANCE = 0.2, 0.4, 0.8, 0.2
 # A rated pair has the weight 1.
 _RULE_WEIGHT, _OTHER_IMAGE_WEIGHT = 0.15, 0.05
 # Every third patch is enough, and three times as quick.
 _PATCH_STEP = 3
 _TOTAL_VARIANCE_SHARE = 0.2
 _DAMAGE_PENALTY = 0.3
-
-
-class SubjectFeatureCache(FeatureCache[SubjectFeatures]):
-    """The training images' features, from the runtime that this machine scores with."""
-
-    def __init__(self, encoder: ModelFiles, localiser: ModelFiles) -> None:
-        runtime = choose_runtime(Runtime())
-        key = digest(encoder.identity, localiser.identity, _FEATURES_VERSION, runtime.precision)
-        super().__init__(key, _as_arrays)
-        self._encoder = cache(lambda: SubjectEncoder(encoder, localiser, runtime))
-        self.get = lru_cache(_MEMORY_CACHE_SIZE)(self.__getitem__)
-
-    def fill(self, images: Mapping[str, Callable[[], Image]], description: str) -> None:
-        """Encode the images that are not cached yet. `images` maps keys to their loaders."""
-        if not (missing := [key for key in images if key not in self]):
-            return
-        with progress(description, len(missing), "image") as bar:
-            for batch in _chunks(missing, _BATCH_SIZE):
-                encoded = self._encoder()([Search(images[key]()) for key in batch])
-                for key, features in zip(batch, encoded, strict=True):
-                    self[key] = features
-                bar.update(len(batch))
-
-
-def _as_arrays(**tensors: Tensor) -> SubjectFeatures:
-    return SubjectFeatures(**{name: tensor.numpy().copy() for name, tensor in tensors.items()})
 
 
 @dataclass
@@ -124,8 +86,8 @@ def _statistics(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class _TrainingPair(NamedTuple):
-    images: Sequence[str]
-    """Cache keys: the references, then the generated image."""
+    images: tuple[str, ...]
+    """Fingerprints: the references, then the generated image."""
     subject: str
     probabilities: Sequence[float]
     """All are 0 for a side of a preference."""
@@ -141,7 +103,7 @@ class _TrainingPair(NamedTuple):
         distances = np.abs(np.arange(cuts) + 0.5 - np.argmax(self.probabilities))
         is_exact = self.copy is not None and self.copy.edit in HARMLESS
         decided = distances > (0 if is_exact else round(_RULE_TOLERANCE * cuts))
-        is_other_image = self.copy is not None and self.copy.source != self.images[0]
+        is_other_image = self.copy and self.copy.is_degraded and self.copy.source != self.images[0]
         return np.asarray(decided * (_OTHER_IMAGE_WEIGHT if is_other_image else _RULE_WEIGHT))
 
 
@@ -155,18 +117,22 @@ class AspectFit:
     def __init__(
         self,
         data: TrainingData,
-        cache: SubjectFeatureCache,
+        features: PairFeatures,
         config: LiteConfig,
         start: LiteParameters | None = None,
     ) -> None:
         """A `start` keeps its matcher, and its head is only adapted."""
-        self._data, self._cache, self._config = data, cache, config
+        self._data, self._features, self._config = data, features, config
         self._levels = data.info.rubric.levels
         self._paths = {data.prints[path]: path for item in data.items for path in item.images}
-        cache.fill({key: partial(self._load, key) for key in self._paths}, "Finding subjects")
+        self._copies: dict[str, EditedCopy] = {}
+        self._views: dict[tuple[str, ...], PairView] = {}
         self._fold = assign_folds(data.items, config)
         examples, preferences = self._read_examples()
-        pairs = [*examples, *self._pair_with_copies(examples)]
+        self._view([pair.images for pair in examples], "Finding subjects")
+        pairs = [*examples, *self._pair_with_copies(examples), *self._pair_with_scenes(examples)]
+        self._copies = {pair.copy.key: pair.copy for pair in pairs if pair.copy}
+        self._view([pair.images for pair in pairs if pair.copy], "Editing copies")
         folds = np.array([self._fold[pair.subject] for pair in pairs])
         count = len(set(self._fold.values()))
 
@@ -184,19 +150,31 @@ class AspectFit:
             head = fit_head(rows[~test], preferences.among(~test), first_head)
             held_out[test] = head(rows.measures[test])
         self.validation = self._validate(examples, preferences, held_out @ self._levels, count)
-        self.weights = LiteParameters(matcher, fit_head(rows, preferences, first_head))
+        head = fit_head(rows, preferences, first_head)
+        self.weights = LiteParameters(matcher, head, features.probe)
 
     def predict(self, items: Sequence[TrainExample]) -> np.ndarray:
         """Each level's probability, for new pairs of the fitted subjects."""
-        return self.weights.head(self._measure(list(map(self._as_pair, items))))
+        pairs = list(map(self._as_pair, items))
+        self._view([pair.images for pair in pairs], "Finding subjects")
+        return self.weights.head(self._measure(pairs))
+
+    def _view(self, pairs: Sequence[tuple[str, ...]], title: str) -> None:
+        self._views |= zip(pairs, self._features.view(pairs, self._load, title), strict=True)
 
     def _load(self, key: str) -> Image:
-        return self._data.decoded.get(self._paths[key], DEFAULT_MAX_PIXELS)
+        if not (copy := self._copies.get(key)):
+            return self._data.decoded.get(self._paths[key], self._features.max_pixels)
+        host = self._load(copy.host) if copy.host else None
+        return copy.draw(self._load(copy.source), self._subject_of(copy.source), host)
+
+    def _subject_of(self, key: str) -> SubjectFeatures:
+        return self._features.get(self._views[key, key].generated)
 
     def _as_pair(self, item: TrainExample) -> _TrainingPair:
         targets = item.target_probabilities(self._levels)
         return _TrainingPair(
-            self._data.fingerprints(item), item.subject_key, targets, item.constructed
+            tuple(self._data.fingerprints(item)), item.subject_key, targets, item.constructed
         )
 
     def _read_examples(self) -> tuple[list[_TrainingPair], PreferenceData]:
@@ -229,46 +207,69 @@ class AspectFit:
             owners.setdefault(second, pair.subject)
             partners |= {first: second, second: first}
         sources = random.sample(sorted(owners), min(len(owners), self._config.edited_photos or 0))
-        copies = list(plan_copies(sources, self._cache.get, self._config.seed))
-
-        def draw(copy: EditedCopy) -> Image:
-            return copy.draw(self._load(copy.source), self._cache.get(copy.source))
-
-        self._cache.fill({copy.key: partial(draw, copy) for copy in copies}, "Editing copies")
+        self._view([(key, key) for key in sources], "Finding subjects")
         top, one_hot = len(self._levels) - 1, np.eye(len(self._levels)).tolist()
-        for copy in copies:
-            targets = one_hot[round(_DEGRADED_SCORE * top) if copy.is_degraded else top]
+        erases = self._features.version > 2
+        for copy in plan_copies(sources, self._subject_of, self._config.seed, erases):
+            score = _ERASED_SCORE if copy.edit == ERASED else _DEGRADED_SCORE
+            targets = one_hot[round(score * top) if copy.is_degraded else top]
             partner = partners.get(copy.source) if copy.is_degraded else None
             for reference in filter(None, [copy.source, partner]):
-                yield _TrainingPair([reference, copy.key], owners[copy.source], targets, True, copy)
+                yield _TrainingPair((reference, copy.key), owners[copy.source], targets, True, copy)
+
+    def _pair_with_scenes(self, examples: Sequence[_TrainingPair]) -> Iterator[_TrainingPair]:
+        """An example keeps its score when its subject stands in another subject's photo. Such a
+        scene without the subject scores 0, so that the search does not lift whatever it finds."""
+        random, lowest = Random(self._config.seed), np.eye(len(self._levels))[0].tolist()
+        scored = [pair for pair in examples if any(pair.probabilities)]
+        count = min(len(scored), self._config.edited_photos or 0)
+        chosen = random.sample(scored, count if self._features.version > 2 else 0)
+        self._view([(pair.images[-1],) * 2 for pair in chosen], "Finding subjects")
+        for pair in chosen:
+            if not (others := [other for other in chosen if other.subject != pair.subject]):
+                continue
+            host, stranger = random.choices(others, k=2)
+            copy = EditedCopy(pair.images[-1], SCENE, random.getrandbits(32), host=host.images[0])
+            images = *pair.images[:-1], copy.key
+            yield _TrainingPair(images, pair.subject, pair.probabilities, True, copy)
+            if stranger.subject != host.subject:
+                images = *stranger.images[:-1], copy.key
+                yield _TrainingPair(images, stranger.subject, lowest, True, copy)
 
     def _sum_fold(self, pairs: Sequence[_TrainingPair]) -> MatcherSums:
-        natural = [pair for pair in pairs if not pair.copy]
-        keys, get = sorted({key for pair in natural for key in pair.images}), self._cache.get
+        natural, get = [pair for pair in pairs if not pair.copy], self._features.get
+        views = [self._views[pair.images] for pair in natural]
+        keys = sorted({key for view in views for key in (*view.references, view.generated)})
         limit = _MATCHER_IMAGES // self._config.folds
         keys = Random(self._config.seed).sample(keys, min(len(keys), limit))
         sums = MatcherSums()
-        for chunk in _chunks(keys):
+        for chunk in chunks(keys, _CHUNK):
             sums.add_images(images := list(map(get, chunk)))
             sums.add_damage(images, [""] * len(images))
-        for copies in _chunks(list(dict.fromkeys(pair.copy for pair in pairs if pair.copy))):
-            sums.add_damage([get(c.key) for c in copies], [c.edit for c in copies])
-        for same in _chunks(list(filter(self._shows_same_subject, natural))):
-            ends = np.array([[get(pair.images[end]).embedding for end in (0, -1)] for pair in same])
-            sums.add_differences(ends[:, 0] - ends[:, 1])
+        edits = {self._views[p.images].generated: p.copy.edit for p in pairs if p.copy}
+        for chunk in chunks([*edits], _CHUNK):
+            sums.add_damage(list(map(get, chunk)), [edits[key] for key in chunk])
+        same = [*compress(views, map(self._shows_same_subject, natural))]
+        for some in chunks(same, _CHUNK):
+            ends = [get(v.references[0]).embedding - get(v.generated).embedding for v in some]
+            sums.add_differences(np.array(ends))
         return sums
 
     def _measure(self, pairs: Sequence[_TrainingPair]) -> np.ndarray:
         def measure(pair: _TrainingPair) -> np.ndarray:
-            *references, generated = map(self._cache.get, pair.images)
-            matcher = self._matchers[self._fold[pair.subject]]
+            view, matcher = self._views[pair.images], self._matchers[self._fold[pair.subject]]
+            generated, *references = map(self._features.get, [view.generated, *view.references])
+            version = self._features.version
             each = [
-                matcher.measure(r, generated, matcher.cosines(r, generated)) for r in references
+                matcher.measure(
+                    reference, generated, matcher.cosines(reference, generated), version
+                )
+                for reference in references
             ]
             return np.asarray(np.mean(each, 0))
 
-        chunks = tracked(_chunks(pairs), "Matching", "batch", delay=2)
-        return np.array([row for chunk in chunks for row in map_on_cores(measure, chunk)])
+        batches = tracked(chunks(pairs, _CHUNK), "Matching", "batch", delay=2)
+        return np.array([row for batch in batches for row in map_on_cores(measure, batch)])
 
     def _head_data(self, pairs: Sequence[_TrainingPair]) -> HeadData:
         above = 1 - np.cumsum([pair.probabilities for pair in pairs], 1)[:, :-1]
@@ -294,10 +295,6 @@ class AspectFit:
             mae=np.abs(scores[rows] - labels).mean() if rows else None,
             preference_accuracy=preference_accuracy(leads, preferences.shares),
         )
-
-
-def _chunks(items: Sequence[Item], size: int = _CHUNK) -> list[Sequence[Item]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def assign_folds(items: Sequence[TrainExample], config: LiteConfig) -> dict[str, int]:

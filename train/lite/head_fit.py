@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logsumexp
 
-from sics.lite.model import ASPECTS, RESPECT_OF_MEASURE, AspectHead
+from sics.lite.model import ASPECTS, HEAD_SHAPES, RESPECT_OF_MEASURE, AspectHead
 from sics.preferences import STEEPNESS
 
 _USED = np.array([np.isin(RESPECT_OF_MEASURE, respects) for respects in ASPECTS.values()])
@@ -64,24 +64,26 @@ def fit_head(
     means, spreads = natural.measures.mean(0), data.measures.std(0) + 1e-6
     high = natural.above.mean(1) >= min(_HIGH_RATING, natural.above.mean(1).max())
     typical, cuts = np.median(natural.measures[high], 0), data.above.shape[1]
-    free, sections = len(ASPECTS), np.cumsum([_USED.sum(), len(ASPECTS) - 1])
-    first = np.r_[[0.2] * _USED.sum(), [_FIRST_BIAS] * (free - 1), -cuts / 2, [1.0] * (cuts - 1)]
-    others = len(first) - _USED.sum()
-    centre = np.r_[np.zeros(_USED.sum()), first[-others:]]
+    free, width = next(shape for shape in HEAD_SHAPES.values() if shape[1] == len(means))
+    used = _USED[:free, :width]
+    sections = np.cumsum([used.sum(), free - 1])
+    first = np.r_[[0.2] * used.sum(), [_FIRST_BIAS] * (free - 1), -cuts / 2, [1.0] * (cuts - 1)]
+    others = len(first) - used.sum()
+    centre = np.r_[np.zeros(used.sum()), first[-others:]]
     # Preferences alone leave the thresholds free, so they stay evenly spaced.
     hold = 0 if natural.weights.any() else _THRESHOLD_PENALTY
-    penalties = np.r_[(_PENALTIES * _USED)[_USED], [0] * (free - 1), [hold] * cuts]
+    penalties = np.r_[(_PENALTIES[:free] * used)[used], [0] * (free - 1), [hold] * cuts]
     if start:
         means, spreads, typical = start.means, start.spreads, start.typical
         steps = np.diff(start.thresholds, prepend=0)
-        first = centre = np.r_[start.weights[_USED], start.biases[1:], steps]
+        first = centre = np.r_[start.weights[used], start.biases[1:], steps]
         penalties = np.r_[[_START_PENALTY] * sections[1], [_THRESHOLD_PENALTY] * cuts]
     inputs = (data.measures - means) / spreads
     targets = data.above.clip(_SMOOTHING, 1 - _SMOOTHING)
 
     def unpack(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        used, biases, steps = np.split(values, sections)
-        (weights := np.zeros(_USED.shape))[_USED] = used
+        nonzero, biases, steps = np.split(values, sections)
+        (weights := np.zeros(used.shape))[used] = nonzero
         return weights, np.r_[0, biases], steps.cumsum()
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -98,13 +100,13 @@ def fit_head(
             by_logit += by_score[:, None] * above * (1 - above) / cuts
         by_aspect = by_logit.sum(1, keepdims=True) * np.exp(minimum - aspects)
         gradient = np.r_[
-            (by_aspect.T @ inputs)[_USED],
+            (by_aspect.T @ inputs)[used],
             by_aspect.sum(0)[1:],
             -by_logit.sum(0)[::-1].cumsum()[::-1],
         ]
         pull = penalties * (values - centre)
         return cost + pull @ (values - centre), gradient + 2 * pull
 
-    bounds = [(0, None)] * _USED.sum() + [(None, None)] * free + [(1e-3, None)] * (cuts - 1)
+    bounds = [(0, None)] * used.sum() + [(None, None)] * free + [(1e-3, None)] * (cuts - 1)
     fitted = minimize(loss, first, jac=True, bounds=bounds).x
     return AspectHead(means, spreads, *unpack(fitted), typical)

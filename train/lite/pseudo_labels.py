@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from random import Random
 
@@ -10,11 +10,11 @@ import numpy as np
 
 from sics.chat.prompts import Reply
 from sics.lite.config import load_lite_config
-from sics.rubric import DEFAULT_MAX_PIXELS
 
 from ..data.dataset import TrainExample
 from ..job import TrainingJob
-from .fit import AspectFit, SubjectFeatureCache
+from .features import ImageFeatures
+from .fit import AspectFit
 
 _SAME_SUBJECT_SHARE = 0.5
 _LOOKALIKE_SHARE = 0.3
@@ -28,10 +28,15 @@ def pseudo_labelled_pairs(job: TrainingJob) -> list[TrainExample]:
         return []
     # The new pairs have no edited copies, so their teacher need not learn from any.
     config = load_lite_config({"seed": job.recipe.seed, "edited_photos": 0})
-    features = SubjectFeatureCache(*config.fetch())
+    # It is of version 2, for which a new pair of encoded images costs no further encoding.
+    features = ImageFeatures(*config.fetch())
     decoded = {path for item in data.train for path in item.images} & data.decoded.paths
-    loaders = {data.prints[p]: partial(data.decoded.get, p, DEFAULT_MAX_PIXELS) for p in decoded}
-    features.fill(loaders, "Finding subjects")
+    paths = {data.prints[path]: path for path in decoded}
+    features.view(
+        [[key] for key in paths],
+        lambda key: data.decoded.get(paths[key], features.max_pixels),
+        "Finding subjects",
+    )
     ranks.wait()
     labelled = []
     if ranks.is_main:
@@ -43,9 +48,7 @@ def pseudo_labelled_pairs(job: TrainingJob) -> list[TrainExample]:
     return ranks.gather(labelled)[0]
 
 
-def _sample_pairs(
-    job: TrainingJob, features: SubjectFeatureCache, count: int
-) -> list[TrainExample]:
+def _sample_pairs(job: TrainingJob, features: ImageFeatures, count: int) -> list[TrainExample]:
     """Pair random references with an image of the same subject, a lookalike or a random image."""
     random, fingerprints = Random(job.recipe.seed), job.data.prints
     by_subject: dict[str, dict[str, Path]] = defaultdict(dict)

@@ -1,6 +1,7 @@
 """Trains a lite judge on a folder of examples."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from sics.errors import InputError
@@ -9,7 +10,10 @@ from sics.io.outputs import NOT_OURS, Claim, claim
 from sics.judge_folder import ADAPTER_FILE, JUDGE_FILE, kind_of
 from sics.lite.config import (
     HEAD_FILE,
+    LITE,
+    MAX_PIXELS,
     NEWEST_VERSION,
+    SHIPPED,
     LiteConfig,
     LiteInfo,
     LiteSpec,
@@ -23,14 +27,14 @@ from sics.runtime.logs import log
 from sics.runtime.ranks import Ranks
 
 from ..data.dataset import (
-    TrainingData,
     has_arbitrary_scale,
     read_training_data,
     why_no_lite,
 )
 from ..model_card import write_card
 
-_EDITED_PHOTOS = 400
+_EDITED_PHOTOS = {1: 0, 2: 400, 3: 200}
+"""By version. Version 3 makes more copies of each."""
 _FEW_SUBJECTS = 10
 
 
@@ -67,13 +71,20 @@ def _train(config: LiteConfig, examples: Path, out: Path, output: Claim) -> None
             adapter = [out / ADAPTER_FILE, out / "adapter_config.json"]
     if not existing and any(out.glob("[!.]*")):
         output.protect(NOT_OURS, out)
-    data = read_training_data(examples, Ranks(), [DEFAULT_MAX_PIXELS])
+    kept = None if output.overwrite else existing
+    if kept and config.init_from == LITE and kept.init_from in SHIPPED:
+        config = config.model_copy(update={"init_from": kept.init_from})  # as `lite` was then
+    start = _find_start(config)
+    version = _choose_version(config, start, kept)
+    max_pixels = MAX_PIXELS if version > 2 else DEFAULT_MAX_PIXELS
+    data = read_training_data(examples, Ranks(), [max_pixels])
     if cause := why_no_lite(data.items):
         raise InputError(cause)
-    start = _find_start(config, data)
+    if start and start.info.rubric.scale != data.info.rubric.scale:
+        raise InputError(f"init_from: {config.init_from} has another scale than the examples.")
     encoder, localiser = (start.encoder, start.localiser) if start else config.fetch()
     # A judge to start from has already learned from edited copies.
-    count = 0 if start else _edited_photos(config, data.info.rubric)
+    count = 0 if start else _edited_photos(config, data.info.rubric, version)
     config = config.model_copy(update={"edited_photos": count})
 
     def digest_with(settings: dict[str, int]) -> str:
@@ -83,29 +94,41 @@ def _train(config: LiteConfig, examples: Path, out: Path, output: Claim) -> None
     version_1_settings = config.model_dump(include={"directions", "folds", "seed"})
     settings = version_1_settings | {"edited_photos": count}
     if existing and not output.overwrite:
-        stays_version_1 = existing.version == 1 and not config.version
-        wanted = digest_with(version_1_settings if stays_version_1 else settings)
-        if existing.digest == wanted and (out / HEAD_FILE).exists():
+        wanted = digest_with(version_1_settings if version == 1 else settings)
+        if (existing.version, existing.digest) == (version, wanted) and (out / HEAD_FILE).exists():
             log.info(f"{out} is already trained, on this data and with these settings.")
             return
         output.protect("has a lite judge from other data or settings", out)
 
     # These import torch and SciPy, which `sics --help` does without.
+    from sics.lite.faces import person_prompts
     from sics.lite.model import LiteParameters
 
-    from .fit import AspectFit, SubjectFeatureCache
+    from .features import ImageFeatures, PairFeatures, SearchFeatures
+    from .fit import AspectFit
 
     try:
-        parameters = LiteParameters.load(start.folder / HEAD_FILE) if start else None
-        fit = AspectFit(data, SubjectFeatureCache(encoder, localiser), config, parameters)
+        first = LiteParameters.load(start.folder / HEAD_FILE, version) if start else None
+        features: PairFeatures = ImageFeatures(encoder, localiser)
+        if version > 2:
+            features = SearchFeatures(
+                encoder, localiser, first.probe if first else None, config.seed
+            )
+        fit = AspectFit(data, features, config, first)
     finally:
         data.decoded.release()
     fingerprints, sources = data.trained_on(data.items), set(data.info.label_sources)
     if start:
         fingerprints |= start.info.fingerprints
         sources.update(start.info.label_sources)
+    checks_identity, weights = version > 2 and data.info.rubric == load_rubric(), fit.weights
+    if checks_identity:
+        prompts = first.person_prompts if first else person_prompts(encoder)
+        weights = replace(weights, person_prompts=prompts)
     info = LiteInfo(
-        version=NEWEST_VERSION,
+        version=version,
+        max_pixels=max_pixels,
+        checks_identity=checks_identity,
         rubric=data.info.rubric,
         base_model=encoder.name,
         base_revision=encoder.revision,
@@ -122,7 +145,7 @@ def _train(config: LiteConfig, examples: Path, out: Path, output: Claim) -> None
         and (not start or start.info.arbitrary_scale),
     )
     with staged(out, last=JUDGE_FILE, remove=adapter) as scratch:
-        fit.weights.save(scratch / HEAD_FILE)
+        weights.save(scratch / HEAD_FILE)
         write_card(info, scratch, "lite-card.md")
     _log_results(info)
 
@@ -141,19 +164,28 @@ def _log_results(info: LiteInfo) -> None:
         )
 
 
-def _edited_photos(config: LiteConfig, rubric: Rubric) -> int:
+def _edited_photos(config: LiteConfig, rubric: Rubric, version: int) -> int:
     """Their scores are about subject identity, so another rubric gets them only on request."""
     if config.edited_photos is not None:
         return config.edited_photos
-    return _EDITED_PHOTOS if rubric == load_rubric() else 0
+    return _EDITED_PHOTOS[version] if rubric == load_rubric() else 0
 
 
-def _find_start(config: LiteConfig, data: TrainingData) -> LiteSpec | None:
+def _find_start(config: LiteConfig) -> LiteSpec | None:
     if not config.init_from:
         return None
     start = lite_in(judge_files(config.init_from))
     if not start or start.info.version == 1:
-        raise InputError(f"init_from: {config.init_from} is not a lite judge of version 2.")
-    if start.info.rubric.scale != data.info.rubric.scale:
-        raise InputError(f"init_from: {config.init_from} has another scale than the examples.")
+        raise InputError(f"init_from: {config.init_from} is not a lite judge of version 2 or 3.")
     return start
+
+
+def _choose_version(config: LiteConfig, start: LiteSpec | None, kept: LiteInfo | None) -> int:
+    """A judge that is kept stays at its version, so that an upgrade does not make it outdated."""
+    if start and config.version not in (None, start.info.version):
+        raise InputError(f"init_from: {start.name} is not of version {config.version}.")
+    return (
+        start.info.version
+        if start
+        else config.version or (kept.version if kept else NEWEST_VERSION)
+    )

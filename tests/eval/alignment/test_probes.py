@@ -50,7 +50,10 @@ def probes(request, tmp_path, monkeypatch):
 def test_a_judge_of_the_subject_passes_and_one_of_the_scene_fails(place, failed, probes):
     outcomes = run_probes(Looking(place), probes, [], cache=False)
     # The colour at one place shows no blur.
-    assert [kind for kind, probe in outcomes.items() if not probe.passed] == [*failed, DEGRADED[2]]
+    assert [kind for kind in list(outcomes)[:9] if not outcomes[kind].passed] == [
+        *failed,
+        DEGRADED[2],
+    ]
     assert set(outcomes["itself"].scores) == {"a", "b", "c"}
 
 
@@ -58,7 +61,8 @@ def test_a_judge_that_sees_nothing_gets_no_credit_for_being_steady(probes):
     blind = Looking((4, 4))
     blind.judge_batch = lambda pairs, explain: [Verdict(score=0.5)] * len(pairs)
     outcomes = run_probes(blind, probes, [Verdict(score=0), Verdict(score=1)], cache=False)
-    assert [probe.passed for probe in outcomes.values()] == [False] * 2 + [None] * 3 + [False] * 4
+    expected = [False] * 2 + [None] * 3 + [False] * 4 + [None] * 3 + [False, None]
+    assert [probe.passed for probe in outcomes.values()] == expected
 
 
 def test_a_judge_of_sharpness_passes_the_blurred_copy(probes):
@@ -79,6 +83,69 @@ def test_a_subject_without_colour_gets_no_grey_or_recoloured_copy(probes, colour
     outcomes = run_probes(Looking((4, 4)), probes, [], cache=False)
     assert [set(outcomes[kind].scores) for kind in DEGRADED] == [colourful, colourful, set("abc")]
     assert outcomes["grey copy"].note == (None if colourful else "no subject is colourful")
+
+
+def test_only_a_judge_that_searches_passes_the_placements(probes):
+    class Searching(sics.Judge):
+        def judge_pair(self, pair, explain):
+            reference, generated = pair.images
+            colour = reference.getpixel((40, 40))
+            return float((np.asarray(generated) == colour).all(-1).any())
+
+    for judge, passed in ((Searching(), True), (Looking((4, 4)), False)):
+        # The rated scores give the range.
+        outcomes = run_probes(judge, probes, [Verdict(score=0), Verdict(score=1)], cache=False)
+        for kind in ("in a corner", "beside another"):
+            assert (outcomes[kind].distance == 0) is passed
+
+
+def test_a_placement_is_compared_with_the_resized_copy_and_words_with_words(probes):
+    class ByName(sics.Judge):
+        def judge_pair(self, pair, explain):
+            return scores[names[pair.generated.tobytes()]]
+
+    scores = dict.fromkeys(probes, 3) | {"itself": 5, "unrelated": 0, "beside another": 1}
+    probes = {kind: pairs[:1] for kind, pairs in probes.items()}
+    names = {
+        Image.open(pairs[0].generated).tobytes(): kind for kind, pairs in probes.items() if pairs
+    }
+    outcomes = run_probes(ByName(), probes, [], cache=False)
+    assert outcomes["in a corner"].passed and outcomes["beside another"].distance == 0.4
+    assert outcomes["other words"].distance == 0 and outcomes["other words"].passed is False
+
+
+def test_the_two_labels_differ_only_in_their_words(probes):
+    same, other = probes["same words"][0], probes["other words"][0]
+    assert same.reference == other.reference != probes["itself"][0].reference
+    one, two = (np.asarray(Image.open(pair.generated)) for pair in (same, other))
+    assert 0 < np.ptp(np.flatnonzero((one != two).any((1, 2)))) < 20
+
+
+@pytest.mark.parametrize(
+    ("subjects", "kind", "count"),
+    [
+        (["ann", "bo", "cy"], "Young woman", 3),
+        (["person_1", "Man 2", "dog"], None, 2),
+        (["man1", "man2", "man3"], "toy", 0),
+        (["snowman", "clock face", "man's watch"], None, 0),
+        (["woman", "dog", "cat"], None, 0),
+        ([None] * 3, "person", 0),
+    ],
+)
+def test_only_people_get_the_probe_of_another_person(subjects, kind, count, probes, tmp_path):
+    pairs = [
+        sics.Pair(id=name, subject=subject, reference=tmp_path / f"{name}.png", **{"class": kind})
+        for name, subject in zip("abc", subjects, strict=True)
+    ]
+    probes = make_probes(pairs, tmp_path, seed=0)
+    probe = run_probes(Looking((4, 4)), probes, [], cache=False)["another person"]
+    assert len(probe.scores) == count and probe.passed is (True if count else None)
+    assert probe.note == (None if count else "fewer than two subjects are people")
+    if count:
+        lenient = Looking((4, 4))
+        lenient.judge_batch = lambda pairs, explain: [Verdict(score=0.7)] * len(pairs)
+        rated = [Verdict(score=0), Verdict(score=1)]
+        assert run_probes(lenient, probes, rated, cache=False)["another person"].passed is False
 
 
 @pytest.mark.slow
