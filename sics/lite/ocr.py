@@ -33,7 +33,7 @@ _CORE_THRESHOLD, _LINE_THRESHOLD, _UNCLIP_RATIO = 0.3, 0.5, 1.6
 _STRIP_HEIGHT, _LONGEST_STRIP = 48, 480
 
 
-class Region(NamedTuple):
+class TextLine(NamedTuple):
     """A rotated rectangle around a line, in pixels. A point or a vector is `x + y * 1j`."""
 
     centre: complex
@@ -42,7 +42,7 @@ class Region(NamedTuple):
     length: float
     height: float
 
-    def flipped(self) -> "Region":
+    def flipped(self) -> "TextLine":
         return self._replace(direction=-self.direction)
 
     @property
@@ -54,7 +54,7 @@ class Region(NamedTuple):
 
 
 class Line(NamedTuple):
-    region: Region
+    region: TextLine
     text: str
     confidences: tuple[float, ...]
     """One probability for each character of `text`."""
@@ -73,7 +73,7 @@ class TextReader:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(self), ()
 
-    def detect(self, image: Image.Image, box: Box) -> list[Region]:
+    def detect(self, image: Image.Image, box: Box) -> list[TextLine]:
         """The lines inside `box`, which must lie within the image."""
         extent = np.subtract(box[2:], box[:2])
         zoom = min(np.sqrt(_DETECTOR_AREA / extent.prod()), _LARGEST_ZOOM)
@@ -89,7 +89,7 @@ class TextReader:
                 regions.append(_region_around(points, step.mean()))
         return regions
 
-    def read(self, image: Image.Image, region: Region, stretch: float = 1) -> Line:
+    def read(self, image: Image.Image, region: TextLine, stretch: float = 1) -> Line:
         """With a `stretch` above 1, fewer thin or doubled letters are lost, in more time."""
         size = round(stretch * region.strip_width), _STRIP_HEIGHT
         strip = _upright_crop(image, region, size)
@@ -112,7 +112,7 @@ class TextReader:
         return np.asarray(self._sessions[model].run(None, {"x": bgr})[0][0])
 
 
-def _upright_crop(image: Image.Image, region: Region, size: tuple[int, int]) -> Image.Image:
+def _upright_crop(image: Image.Image, region: TextLine, size: tuple[int, int]) -> Image.Image:
     """The region, turned upright and resized. What lies outside the image is black."""
     # An affine transform does not filter, so it samples at the image's own resolution first.
     width, height = max(round(region.length), size[0]), max(round(region.height), size[1])
@@ -126,7 +126,7 @@ def _upright_crop(image: Image.Image, region: Region, size: tuple[int, int]) -> 
     return crop.resize(size, Image.Resampling.BILINEAR)
 
 
-def _region_around(points: np.ndarray, pixel: float) -> Region:
+def _region_around(points: np.ndarray, pixel: float) -> TextLine:
     offsets = points - points.mean()
     moment = (offsets**2).sum()
     # Half the angle of the second moment is the long axis. A round core has none.
@@ -138,7 +138,7 @@ def _region_around(points: np.ndarray, pixel: float) -> Region:
     middle = complex(along.min() + along.max(), across.min() + across.max()) / 2
     growth = _UNCLIP_RATIO * length * height / (length + height)
     centre = complex(points.mean() + middle * direction)
-    return Region(centre, direction, float(length + growth), float(height + growth))
+    return TextLine(centre, direction, float(length + growth), float(height + growth))
 
 
 def _model_file(model: str) -> Path:

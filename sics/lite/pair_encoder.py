@@ -15,7 +15,7 @@ from sics.lite import search
 from sics.lite.backbone import AttentionPooling, Backbone, BackboneSpec, Tokens
 from sics.lite.features import Crop, SubjectFeatures, describe_crop, load_backbone
 from sics.lite.localiser import Box, as_grid, patch_centres
-from sics.lite.search import Region
+from sics.lite.search import Outline
 from sics.runtime.devices import Runtime
 from sics.runtime.threads import map_on_cores
 
@@ -36,7 +36,7 @@ class Store(Protocol[Result]):
     ) -> dict[str, Result]: ...
 
 
-class Picture(NamedTuple):
+class HashedImage(NamedTuple):
     fingerprint: str
     image: Image.Image
 
@@ -45,8 +45,8 @@ class Picture(NamedTuple):
 class Sighting:
     """A thing in a picture."""
 
-    picture: Picture
-    region: Region
+    picture: HashedImage
+    region: Outline
     resolution: int | None = None
 
     @property
@@ -62,7 +62,7 @@ class Sighting:
         )
 
 
-class Comparison(NamedTuple):
+class SightedPair(NamedTuple):
     references: list[Sighting]
     generated: Sighting
 
@@ -88,7 +88,7 @@ class PairEncoder:
         with reading_model(encoder.folder):
             self._pool = AttentionPooling(self._encoder.spec)
 
-    def look(self, windows: Sequence[tuple[Picture, Box | None]]) -> list[Region]:
+    def look(self, windows: Sequence[tuple[HashedImage, Box | None]]) -> list[Outline]:
         """What the localiser sees in each window. None is the whole picture."""
         boxes = [(picture, box or (0, 0, *picture.image.size)) for picture, box in windows]
         keys = [digest(picture.fingerprint, box) for picture, box in boxes]
@@ -108,15 +108,15 @@ class PairEncoder:
         return [one for start in starts for one in model(images[start : start + _GPU_BATCH_SIZE])]
 
     def locate(
-        self, pairs: Sequence[Sequence[Picture]], marked: Sequence[bool], probe: np.ndarray
-    ) -> list[Comparison]:
+        self, pairs: Sequence[Sequence[HashedImage]], marked: Sequence[bool], probe: np.ndarray
+    ) -> list[SightedPair]:
         """Find the subject in each picture. The generated picture is the last of a pair."""
         pictures = {picture.fingerprint: picture for pair in pairs for picture in pair}
         seen = self.look([(picture, None) for picture in pictures.values()])
         things = map_on_cores(lambda region: search.prominent_thing(region, probe), seen)
         prominent = dict(zip(pictures, things, strict=True))
 
-        def subjects_of(pair: Sequence[Picture], is_marked: bool) -> list[Region]:
+        def subjects_of(pair: Sequence[HashedImage], is_marked: bool) -> list[Outline]:
             return search.subjects_of([prominent[p.fingerprint] for p in pair[:-1]], is_marked)
 
         subjects = map_on_cores(subjects_of, pairs, marked)
@@ -140,7 +140,9 @@ class PairEncoder:
         return map_on_cores(describe_crop, crops, tokens, [self._pool] * len(crops), priors)
 
 
-def _comparison(pair: Sequence[Picture], subjects: list[Region], found: Region) -> Comparison:
+def _comparison(
+    pair: Sequence[HashedImage], subjects: list[Outline], found: Outline
+) -> SightedPair:
     generated = Sighting(pair[-1], found)
     resolution = int(_RESOLUTIONS[np.abs(np.log(_RESOLUTIONS / generated.side)).argmin()])
     references = [Sighting(*seen) for seen in zip(pair, subjects, strict=False)]
@@ -149,7 +151,7 @@ def _comparison(pair: Sequence[Picture], subjects: list[Region], found: Region) 
             Sighting(r.picture, r.region, resolution) if r.side > 1.2 * resolution else r
             for r in references
         ]
-    return Comparison(references, generated)
+    return SightedPair(references, generated)
 
 
 def _crop(sighting: Sighting, spec: BackboneSpec) -> Crop:

@@ -21,7 +21,7 @@ from sics.lite.explanation import describe, draw_differences
 from sics.lite.faces import FaceCheck, shows_person
 from sics.lite.features import Search, SubjectEncoder, SubjectFeatures
 from sics.lite.model import LiteParameters
-from sics.lite.pair_encoder import Comparison, PairEncoder, Picture, Sighting
+from sics.lite.pair_encoder import HashedImage, PairEncoder, SightedPair, Sighting
 from sics.lite.text import TextCheck
 from sics.runtime.batches import BatchCache
 from sics.runtime.devices import Runtime
@@ -65,12 +65,14 @@ class AspectScorer(ABC):
         self._lock = threading.Lock()
 
     @abstractmethod
-    def _encode(self, pairs: list[list[Picture]], marked: list[bool]) -> list[_EncodedPair]: ...
+    def _encode(self, pairs: list[list[HashedImage]], marked: list[bool]) -> list[_EncodedPair]: ...
 
     def __call__(self, pairs: Sequence[PairImages], explain: bool) -> list[LiteScore | PairError]:
         images = {id(image): image for pair in pairs for image in pair.images}
         hashes = dict(zip(images, map_on_cores(fingerprint, images.values()), strict=True))
-        pictures = [[Picture(hashes[id(image)], image) for image in pair.images] for pair in pairs]
+        pictures = [
+            [HashedImage(hashes[id(image)], image) for image in pair.images] for pair in pairs
+        ]
         with self._lock:
             encoded = self._encode(pictures, [pair.marked for pair in pairs])
         flat = iter(self._cosines([(r, one.generated) for one in encoded for r in one.references]))
@@ -114,7 +116,7 @@ class ProminentSubjectScorer(AspectScorer):
         super().__init__(spec, runtime)
         self._encoder = SubjectEncoder(spec.encoder, spec.localiser, runtime)
 
-    def _encode(self, pairs: list[list[Picture]], marked: list[bool]) -> list[_EncodedPair]:
+    def _encode(self, pairs: list[list[HashedImage]], marked: list[bool]) -> list[_EncodedPair]:
         keys: list[list[Hashable]] = [[picture.fingerprint for picture in pair] for pair in pairs]
         searches: dict[Hashable, Search] = {
             picture.fingerprint: Search(picture.image)
@@ -144,7 +146,7 @@ class SearchScorer(AspectScorer):
         self._checks_identity = spec.info.checks_identity
         self._faces, self._text = FaceCheck(), TextCheck()
 
-    def _encode(self, pairs: list[list[Picture]], marked: list[bool]) -> list[_EncodedPair]:
+    def _encode(self, pairs: list[list[HashedImage]], marked: list[bool]) -> list[_EncodedPair]:
         assert self._parameters.probe is not None
         found = self._encoder.locate(pairs, marked, self._parameters.probe)
         sharp = [replace(one.references[0], resolution=None) for one in found]
@@ -160,7 +162,7 @@ class SearchScorer(AspectScorer):
             for one, first in zip(found, sharp, strict=True)
         ]
 
-    def _check(self, pair: Comparison, reference_embedding: np.ndarray) -> CheckResult | None:
+    def _check(self, pair: SightedPair, reference_embedding: np.ndarray) -> CheckResult | None:
         """The text on a person's clothes is no part of the person."""
         if not self._checks_identity:
             return None

@@ -36,7 +36,7 @@ _WINDOW, _SMALLEST_WINDOW, _ZOOM_BELOW = 1.8, 0.3, 0.7
 
 
 @dataclass(frozen=True)
-class Region:
+class Outline:
     """A thing in an image, as the localiser saw it in a window of that image."""
 
     window: Box
@@ -66,7 +66,7 @@ class Region:
         return replace(self, shares=shares, box=(left, top, right, bottom))
 
 
-def probe_inputs(seen: Region) -> np.ndarray:
+def probe_inputs(seen: Outline) -> np.ndarray:
     """What the linear probe knows of each patch. The first column is the guess from attention."""
     patches, count = seen.patches, len(seen.patches)
     guess = main_subject(patches, seen.attention)
@@ -80,20 +80,20 @@ def probe_inputs(seen: Region) -> np.ndarray:
     return np.column_stack([*columns, 4 * patches]).astype(np.float32)
 
 
-def seen_in(view: Image, tokens: Tokens, window: Box) -> Region:
+def seen_in(view: Image, tokens: Tokens, window: Box) -> Outline:
     """All of a window, from the resized `view` of it."""
     assert tokens.attention is not None
     colours = rgb2lab(np.asarray(view.reduce(view.width // SIDE))).reshape(-1, 3) * _LAB_WEIGHTS
     patches = unit(tokens.patches.astype(np.float32))
-    return Region(window, patches, tokens.attention, colours, np.ones(len(patches)), window)
+    return Outline(window, patches, tokens.attention, colours, np.ones(len(patches)), window)
 
 
-def prominent_thing(seen: Region, probe: np.ndarray) -> Region:
+def prominent_thing(seen: Outline, probe: np.ndarray) -> Outline:
     """The probe corrects the guess where the subject fills the image, and has no background."""
     return largest_thing(seen, expit(probe_inputs(seen) @ probe))
 
 
-def largest_thing(seen: Region, shares: np.ndarray) -> Region:
+def largest_thing(seen: Outline, shares: np.ndarray) -> Outline:
     """In a reference, a thing counts for more if it is near the middle."""
     return seen.part(_parts(shares, np.sqrt(centre_prior(len(shares), _CENTRE_SPREAD)), 0.5))
 
@@ -108,7 +108,7 @@ def _parts(shares: np.ndarray, weights: np.ndarray, least: float) -> np.ndarray:
     return np.asarray(shares * ndimage.binary_dilation(kept, np.ones((3, 3))).ravel())
 
 
-def _likeness(patches: np.ndarray, references: Sequence[Region]) -> np.ndarray:
+def _likeness(patches: np.ndarray, references: Sequence[Outline]) -> np.ndarray:
     """How much each patch is like the references' subject, and unlike their backgrounds."""
     each = []
     for reference in references:
@@ -120,7 +120,7 @@ def _likeness(patches: np.ndarray, references: Sequence[Region]) -> np.ndarray:
     return np.asarray(np.mean(each, 0))
 
 
-def _best_box(seen: Region, references: Sequence[Region], least: float) -> np.ndarray:
+def _best_box(seen: Outline, references: Sequence[Outline], least: float) -> np.ndarray:
     """The patches of the smallest box in which each part of the subject has a good match.
 
     A second thing of the same kind adds few better matches, so it stays outside.
@@ -151,7 +151,7 @@ def _proportions(box: Box) -> float:
     return (box[2] - box[0]) / (box[3] - box[1])
 
 
-def _most_alike(seen: Region, references: Sequence[Region], least: float) -> Region:
+def _most_alike(seen: Outline, references: Sequence[Outline], least: float) -> Outline:
     """The thing in a window that is most like the references."""
     alike, core = _likeness(seen.patches, references), _best_box(seen, references, least)
     peak, floor = np.sort(alike[core.ravel()])[-_NEAREST:].mean(), np.quantile(alike, 0.25)
@@ -176,7 +176,7 @@ def _overlap(first: Box, second: Box) -> float:
     return float(common / ((boxes[:, 1] - boxes[:, 0]).prod(1).sum() - common))
 
 
-def _fit(region: Region, references: Sequence[Region]) -> float:
+def _fit(region: Outline, references: Sequence[Outline]) -> float:
     """High if the region has all of the subject, and nothing else."""
     each = []
     for reference in references:
@@ -185,12 +185,12 @@ def _fit(region: Region, references: Sequence[Region]) -> float:
     return float(np.mean(each))
 
 
-def _beats(found: Region, prominent: Region, references: Sequence[Region]) -> bool:
+def _beats(found: Outline, prominent: Outline, references: Sequence[Outline]) -> bool:
     to_beat = max(_fit(prominent, references) + _CLEAR_LEAD, _ABSENT_BELOW)
     return _overlap(found.box, prominent.box) < _SAME_THING and _fit(found, references) > to_beat
 
 
-def search(prominent: Region, references: Sequence[Region]) -> tuple[Region, Box | None]:
+def search(prominent: Outline, references: Sequence[Outline]) -> tuple[Outline, Box | None]:
     """The prominent thing itself, unless another part of the image fits the references better.
 
     Also returns a window to look at closer. A small subject may show its fit only there.
@@ -202,14 +202,14 @@ def search(prominent: Region, references: Sequence[Region]) -> tuple[Region, Box
 
 
 def search_closer(
-    closer: Region, best: Region, prominent: Region, references: Sequence[Region]
-) -> Region:
+    closer: Outline, best: Outline, prominent: Outline, references: Sequence[Outline]
+) -> Outline:
     """Outline the `best` find so far in a closer window, or find what the first look missed."""
     found = _most_alike(closer, references, _LEAST_PATCHES_CLOSER)
     return found if best is not prominent or _beats(found, prominent, references) else prominent
 
 
-def subjects_of(prominent: Sequence[Region], marked: bool) -> list[Region]:
+def subjects_of(prominent: Sequence[Outline], marked: bool) -> list[Outline]:
     """The subject in each reference, from the prominent thing of each.
 
     A reference that was cut to a box or a mask is all subject. Otherwise, the subject is the
@@ -222,14 +222,14 @@ def subjects_of(prominent: Sequence[Region], marked: bool) -> list[Region]:
     if len(prominent) == 1:
         return [*prominent]
 
-    def shared(one: Region) -> float:
+    def shared(one: Outline) -> float:
         return sum((one.patches[one.inside] @ other.patches.T).max(1).mean() for other in prominent)
 
     example = max(prominent, key=shared)
     return [other if other is example else search(other, [example])[0] for other in prominent]
 
 
-def _closer_window(region: Region) -> Box | None:
+def _closer_window(region: Outline) -> Box | None:
     """Where to look again, if the thing is too small to outline."""
     size, (low, high) = np.array(region.window[2:]), np.reshape(region.box, (2, 2))
     sides = np.minimum(max(_WINDOW * (high - low).max(), _SMALLEST_WINDOW * size.min()), size)

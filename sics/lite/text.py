@@ -17,12 +17,12 @@ from scipy import ndimage
 
 from sics.lite.checks import BoxedSubject, CheckResult
 from sics.lite.localiser import Box
-from sics.lite.ocr import Line, Region, TextReader
+from sics.lite.ocr import Line, TextLine, TextReader
 from sics.runtime.batches import BatchCache
 
 _CACHED_REFERENCES = 256
 _MARGIN = 0.08
-# The largest lines are read first, up to this total of `Region.strip_width`.
+# The largest lines are read first, up to this total of `TextLine.strip_width`.
 _REFERENCE_BUDGET, _GENERATED_BUDGET = 2000, 800
 _SMALLEST_HEIGHT = 12
 _FEWEST_LETTERS = 3
@@ -70,7 +70,7 @@ class _Words(NamedTuple):
         return cls(line, spelling, spelling.translate(_FOLDED), confidences, positions)
 
     @property
-    def region(self) -> Region:
+    def region(self) -> TextLine:
         return self.line.region
 
     @property
@@ -93,7 +93,7 @@ class _Label(NamedTuple):
     """The blurred colours of `box`."""
 
 
-class _Reference(NamedTuple):
+class _ReadReference(NamedTuple):
     label: _Label
     prominent: list[_Words]
     spelt_surely: set[str]
@@ -117,7 +117,7 @@ class TextCheck:
 
     def __init__(self, reader: TextReader | None = None) -> None:
         self._reader = reader or TextReader()
-        self._references: BatchCache[_Reference | None] = BatchCache(_CACHED_REFERENCES)
+        self._references: BatchCache[_ReadReference | None] = BatchCache(_CACHED_REFERENCES)
 
     def __call__(
         self, references: Sequence[BoxedSubject], generated: BoxedSubject
@@ -136,13 +136,13 @@ class TextCheck:
                 return finding
         return _matches([line for each in with_text for line in each.prominent], label)
 
-    def _reference(self, subject: BoxedSubject) -> _Reference | None:
-        def read() -> _Reference | None:
+    def _reference(self, subject: BoxedSubject) -> _ReadReference | None:
+        def read() -> _ReadReference | None:
             if not (label := self._read(subject, _REFERENCE_BUDGET)):
                 return None
             readable = [line for line in label.lines if line.confidence >= _READABLE]
             tallest = max((line.region.height for line in readable), default=0)
-            reference = _Reference(label, [], set())
+            reference = _ReadReference(label, [], set())
             for line in readable:
                 is_large = line.region.height >= _PROMINENT_HEIGHT * tallest
                 if is_large and _is_inside(line.region.centre, subject.box):
@@ -195,7 +195,7 @@ def _plain(character: str) -> str:
     return plain.lower()[0]
 
 
-def _prominence(region: Region) -> float:
+def _prominence(region: TextLine) -> float:
     """Tall letters count for more than a long line."""
     return float(region.height * np.sqrt(region.length))
 
@@ -237,7 +237,9 @@ def _matches(prominent: Sequence[_Words], label: _Label) -> CheckResult | None:
     return CheckResult(1, f"The label reads {words}, as in the reference.")
 
 
-def _faults(reference: _Reference, label: _Label, suspects: Sequence[_Words]) -> Iterator[_Fault]:
+def _faults(
+    reference: _ReadReference, label: _Label, suspects: Sequence[_Words]
+) -> Iterator[_Fault]:
     missing = [old for old in reference.prominent if not any(_agree(old, n) for n in label.lines)]
     for old, new in product(missing, suspects):
         likeness = _likeness(old, new)
@@ -301,16 +303,18 @@ def _same_place(before: _Label, old: _Words, after: _Label, new: _Words) -> floa
     return _ramp(similarity, _SURROUNDINGS_AGAINST_ANCHOR if anchors else _SURROUNDINGS)
 
 
-def _is_anchor(one: _Words, other: _Words, line: Region) -> bool:
+def _is_anchor(one: _Words, other: _Words, line: TextLine) -> bool:
     if abs(one.region.centre - line.centre) < _ANCHOR_REACH * one.region.height:
         return _likeness(one, other) >= _ANCHOR_LIKENESS
     return one.letters == other.letters and min(one.confidence, other.confidence) >= _READABLE
 
 
-def _misplacement(old_anchor: Region, new_anchor: Region, old: Region, new: Region) -> float:
+def _misplacement(
+    old_anchor: TextLine, new_anchor: TextLine, old: TextLine, new: TextLine
+) -> float:
     """Below 1 if both lines have the same place and size, as seen from a line that matches."""
 
-    def seen_from(anchor: Region, line: Region) -> tuple[float, float, float]:
+    def seen_from(anchor: TextLine, line: TextLine) -> tuple[float, float, float]:
         offset = (line.centre - anchor.centre) / anchor.direction
         return offset.real / anchor.length, offset.imag / anchor.height, line.height / anchor.height
 
@@ -323,7 +327,7 @@ def _misplacement(old_anchor: Region, new_anchor: Region, old: Region, new: Regi
     )
 
 
-def _surroundings(before: _Label, old: Region, after: _Label, new: Region) -> float:
+def _surroundings(before: _Label, old: TextLine, after: _Label, new: TextLine) -> float:
     """How alike the subjects look, up to 1, when the new line is laid on the old one.
 
     Another side of a product has another design around its text. The middle of the reference's

@@ -2,9 +2,11 @@ import bz2
 import hashlib
 import os
 import pickle
+import runpy
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,7 +15,6 @@ from PIL import Image, ImageEnhance
 from skimage import data
 
 import sics
-from scripts import bench_faces
 from sics.io.hub import ModelFiles
 from sics.lite import faces
 from sics.lite.checks import BoxedSubject
@@ -212,9 +213,10 @@ def test_the_benchmark_blends_faces_and_counts_errors_by_group(tmp_path):
         )
         for colour, score in [("red", 5), ("blue", 0)]
     ]
-    trials = bench_faces.make_trials(pairs)
+    script = runpy.run_path(Path(__file__).parents[2] / "scripts/bench_faces.py")
+    trials = script["make_trials"](pairs)
     assert trials[-1].generated.getpixel((32, 35)) == (0, 0, 255)
-    assert bench_faces.report(Corners(), trials).splitlines()[1] == (
+    assert script["report"](Corners(), trials).splitlines()[1] == (
         "  one: another person passes 0 of 1 (0%), a blended face passes 1 of 1 (100%), "
         "the own photo fails 0 of 1 (0%)"
     )

@@ -10,7 +10,7 @@ import sics
 from sics.lite import search
 from sics.lite.backbone import unit
 from sics.lite.checks import CheckResult
-from sics.lite.search import Region
+from sics.lite.search import Outline
 from tests.helpers import picture
 
 GROUND, DOG, OTHER_DOG, SOFA = range(4)
@@ -30,7 +30,7 @@ def scene(*things):
     shares[top : top + side, left : left + side] = 1
     patches = unit(patches.reshape(256, -1) + np.random.default_rng(2).normal(0, 0.02, (256, 64)))
     whole = 0, 0, 16, 16
-    seen = Region(whole, patches, np.ones(256), np.zeros((256, 3)), np.ones(256), whole)
+    seen = Outline(whole, patches, np.ones(256), np.zeros((256, 3)), np.ones(256), whole)
     return seen.part(shares.ravel())
 
 

@@ -70,12 +70,17 @@ def test_mixed_labels_give_the_same_losses_on_two_processes(train, qwen, warm_si
     assert not read_judge_info(tmp_path / "two").arbitrary_scale
 
 
-def test_a_lite_judge_learns_the_order_from_preferences(siglip, tmp_path):
-    pairs = blends(tmp_path / "train", range(6))
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_lite_judge_learns_the_order_from_preferences(version, siglip, tmp_path):
+    pairs = blends(tmp_path / "train", range(10))
     build_dataset(write_rows(pairs, as_preferences(read_lines(pairs))), tmp_path / "data")
-    folders = {"data": tmp_path / "data", "output_dir": tmp_path / "judge"}
+    folders = {"data": tmp_path / "data", "output_dir": tmp_path / "judge", "version": version}
     info = read_lite_info(judge := train_lite(load_lite_config(LITE | folders)))
     assert info.arbitrary_scale and info.cross_validation.preference_accuracy > 0.85
     test = read_pairs(blends(tmp_path / "test", range(10, 13)))
     scores = [row.score for row in score_pairs(load_judge(judge), test)]
-    assert correlate(scores, [pair.mean_rating for pair in test]).kendall > 0.6
+    ratings = [pair.mean_rating for pair in test]
+    each = [correlate(scores[i : i + 6], ratings[i : i + 6]).kendall for i in (0, 6, 12)]
+    assert sum(each) / 3 > 0.6, "a preference compares the outputs of one reference"
+    # Version 3 crops each subject in its own way with a random localiser, which shifts its scores.
+    assert version == 3 or correlate(scores, ratings).kendall > 0.6

@@ -18,7 +18,7 @@ from sics.lite.backbone import Tokens
 from sics.lite.config import MAX_PIXELS
 from sics.lite.features import Search, SubjectEncoder, SubjectFeatures, choose_runtime
 from sics.lite.localiser import as_grid, crop_map
-from sics.lite.pair_encoder import PairEncoder, Picture
+from sics.lite.pair_encoder import HashedImage, PairEncoder
 from sics.rubric import DEFAULT_MAX_PIXELS
 from sics.runtime.devices import Runtime
 from sics.runtime.logs import progress
@@ -123,7 +123,7 @@ class SearchFeatures(PairFeatures):
         return PairEncoder(*self._models, windows, self._cache)
 
     def view(self, pairs: Sequence[Sequence[str]], load: Loader, title: str) -> list[PairView]:
-        picture = lru_cache(2 * _BATCH_SIZE)(lambda key: Picture(key, load(key)))
+        picture = lru_cache(2 * _BATCH_SIZE)(lambda key: HashedImage(key, load(key)))
         if self.probe is None:
             self.probe = self._fit_probe(sorted({key for pair in pairs for key in pair}), picture)
         views: dict[Sequence[str], PairView] = {}
@@ -139,7 +139,7 @@ class SearchFeatures(PairFeatures):
                 bar.update(len(batch))
         return [views[tuple(pair)] for pair in pairs]
 
-    def _fit_probe(self, keys: Sequence[str], picture: Callable[[str], Picture]) -> np.ndarray:
+    def _fit_probe(self, keys: Sequence[str], picture: Callable[[str], HashedImage]) -> np.ndarray:
         """Attention outlines a subject well only if it has a background. So the probe learns to
         give, on a tight crop, the outline that attention gave on the whole image."""
         random, inputs, targets = Random(self._seed), [], []
