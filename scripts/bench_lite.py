@@ -9,12 +9,11 @@ includes decoding, hashing, the references and the cache. The ratios are against
 import argparse
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from scripts.usage import Usage
+from scripts.usage import Usage, measure_cpu
 from sics import read_pairs, write_pairs
 from sics.io.cache import verdicts_folder
 
@@ -22,16 +21,7 @@ from sics.io.cache import verdicts_folder
 def measure(judge: str, pairs: Path) -> Usage:
     shutil.rmtree(verdicts_folder(), ignore_errors=True)
     flags = ["--device=cpu", f"--judge={judge}", f"--pairs={pairs}"]
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "sics", "score", *flags],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        env=os.environ | {"OMP_NUM_THREADS": "1"},
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"sics score failed with {judge}")
-    return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return measure_cpu(sys.executable, "score", *flags)
 
 
 def main() -> None:

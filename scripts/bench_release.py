@@ -7,14 +7,12 @@ starts with an empty cache. The figures are CPU seconds on one thread, for the w
 """
 
 import argparse
-import os
-import subprocess
 import sys
-from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import sics
+from scripts.usage import measure_cpu
 from sics.io.jsonl import read_rows
 from tests.tiny import save_qwen
 
@@ -23,17 +21,7 @@ _SETTINGS = "max_pixels=12544 global_batch_size=4 max_steps=30 learning_rate=0.0
 
 def cpu_seconds(python: str, words: str, folder: Path) -> float:
     with TemporaryDirectory() as cache:
-        process = subprocess.Popen(
-            [python, "-P", "-m", "sics", *words.split()],
-            cwd=folder,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            env=os.environ | {"OMP_NUM_THREADS": "1", "SICS_CACHE": cache},
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"sics {words} failed with {python}")
-    return usage.ru_utime + usage.ru_stime
+        return measure_cpu(python, *words.split(), cwd=folder, SICS_CACHE=cache).seconds
 
 
 def main() -> None:
@@ -50,14 +38,12 @@ def main() -> None:
         "score lite@2": "score --pairs pairs.jsonl --judge lite@2 --out {}-lite.jsonl",
     }
     with TemporaryDirectory() as scratch:
-        folder, seconds = Path(scratch), defaultdict(dict)
+        folder = Path(scratch)
         sics.write_pairs(folder / "pairs.jsonl", sics.read_pairs(options.pairs)[: options.count])
         save_qwen(folder / "qwen")
         cpu_seconds(releases["old"], "data build pairs.jsonl --out data", folder)
         for title, words in commands.items():
-            for name, python in releases.items():
-                seconds[title][name] = cpu_seconds(python, words.format(name), folder)
-            old, new = seconds[title].values()
+            old, new = (cpu_seconds(p, words.format(name), folder) for name, p in releases.items())
             print(f"{title}: {old:.1f} s, now {new:.1f} s ({old / new:.2f}x as fast)", flush=True)
         for judge in "vlm", "lite":
             old, new = (

@@ -17,7 +17,7 @@ from sics.runtime.devices import Runtime, may_have_gpu
 from sics.runtime.threads import map_on_cores
 
 _CROP_SPREAD = 0.32
-_GPU_BATCH_SIZE = 16
+GPU_BATCH_SIZE = 16
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,8 @@ class SubjectEncoder:
     def __call__(self, searches: Sequence[Search]) -> list[SubjectFeatures]:
         if not self._batches:
             return map_on_cores(lambda search: self._encode([search], map)[0], searches)
-        starts = range(0, len(searches), _GPU_BATCH_SIZE)
-        batches = (searches[start : start + _GPU_BATCH_SIZE] for start in starts)
+        starts = range(0, len(searches), GPU_BATCH_SIZE)
+        batches = (searches[start : start + GPU_BATCH_SIZE] for start in starts)
         return [features for batch in batches for features in self._encode(batch, map_on_cores)]
 
     def _encode(

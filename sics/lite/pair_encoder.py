@@ -13,7 +13,7 @@ from sics.io.files import digest
 from sics.io.hub import ModelFiles, reading_model
 from sics.lite import search
 from sics.lite.backbone import AttentionPooling, Backbone, BackboneSpec, Tokens
-from sics.lite.features import Crop, SubjectFeatures, describe_crop, load_backbone
+from sics.lite.features import GPU_BATCH_SIZE, Crop, SubjectFeatures, describe_crop, load_backbone
 from sics.lite.localiser import Box, as_grid, patch_centres
 from sics.lite.search import Outline
 from sics.runtime.devices import Runtime
@@ -27,7 +27,6 @@ _PADDING = (128, 128, 128)
 _BACKGROUND_PRIOR = 0.05
 _RESOLUTIONS = np.array([40, 56, 80, 112, 160])
 """A reference is reduced to one of these, to be compared with a subject that has so few pixels."""
-_GPU_BATCH_SIZE = 16
 
 
 class Store(Protocol[Result]):
@@ -78,15 +77,13 @@ class PairEncoder:
         windows: Store[Tokens],
         features: Store[SubjectFeatures],
     ) -> None:
-        self._specs = (
-            BackboneSpec.read(localiser, "dinov2", search.SIDE),
-            BackboneSpec.read(encoder, "siglip"),
-        )
+        dinov2 = BackboneSpec.read(localiser, "dinov2", search.SIDE)
+        siglip = BackboneSpec.read(encoder, "siglip")
         self._runtime, self._windows, self._features = runtime, windows, features
-        self._localiser = load_backbone(self._specs[0], runtime, "fp32")
-        self._encoder = load_backbone(self._specs[1], runtime, "rotated int8")
+        self._localiser = load_backbone(dinov2, runtime, "fp32")
+        self._encoder = load_backbone(siglip, runtime, "rotated int8")
         with reading_model(encoder.folder):
-            self._pool = AttentionPooling(self._encoder.spec)
+            self._pool = AttentionPooling(siglip)
 
     def look(self, windows: Sequence[tuple[HashedImage, Box | None]]) -> list[Outline]:
         """What the localiser sees in each window. None is the whole picture."""
@@ -104,8 +101,8 @@ class PairEncoder:
     def _run(self, model: Backbone, images: Sequence[Image.Image]) -> list[Tokens]:
         if self._runtime.precision == "int8":
             return map_on_cores(lambda image: model([image])[0], images)
-        starts = range(0, len(images), _GPU_BATCH_SIZE)
-        return [one for start in starts for one in model(images[start : start + _GPU_BATCH_SIZE])]
+        starts = range(0, len(images), GPU_BATCH_SIZE)
+        return [one for start in starts for one in model(images[start : start + GPU_BATCH_SIZE])]
 
     def locate(
         self, pairs: Sequence[Sequence[HashedImage]], marked: Sequence[bool], probe: np.ndarray
