@@ -21,14 +21,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from sics.chat.prompts import check_references, fewest_references
 from sics.chat.protocol import ChatRequest, Completion, read_completion, request_body
 from sics.errors import PairError, attempt
-from sics.images.copies import is_copy
+from sics.images.copies import copy_score
 from sics.images.loading import data_url
 from sics.judges.conversation import advance, converse
 from sics.records import Verdict
 from sics.references import all_cut, uncut
 from sics.rubric import Prompting
 from sics.runtime.origins import foreign_header
-from sics.scoring.runner import JudgeInput
+from sics.scoring.runner import JudgeInput, signed
 from sics.subjects import check_names, join_subjects, split_by_subject
 
 from .admission import Admission
@@ -246,8 +246,7 @@ class Gateway:
                 verdict = await self._score_directly(pair, loaded.explain, engine.hang_up)
             else:
                 verdict = await engine.judge(model.name, model.prompting, pair, loaded.explain)
-            update = {"is_copy": pair.is_copy, "judge": model.judge_name}
-            verdicts[name] = verdict.model_copy(update=update)
+            verdicts[name] = signed(verdict, model.judge_name, pair.copy_score)
         return join_subjects(verdicts)
 
     def _load_pairs(self, headers: Headers, content: bytes) -> tuple[_LoadedPairs, int]:
@@ -265,7 +264,8 @@ class Gateway:
             subjects = {}
             for name, references in split_by_subject(body.reference).items():
                 own, marked = [image_of[reference] for reference in references], all_cut(references)
-                copied = is_copy([*own, *(image_of[r] for r in uncut(references))], generated)
+                wholes = [image_of[whole] for whole in uncut(references)]
+                copied = copy_score([*own, *wholes], generated) if own else None
                 shown = loader.fit([*own, generated], marked)
                 subjects[name] = JudgeInput(shown, body.prompt, marked, copied)
             return subjects

@@ -63,6 +63,10 @@ def _dict_or_none(value: object) -> object:
     return value if isinstance(value, dict) else None
 
 
+def _share_or_none(value: object) -> object:
+    return value if isinstance(value, int | float) and 0 <= value <= 1 else None
+
+
 def _check_sum_is_one(probabilities: list[float]) -> list[float]:
     if abs(sum(probabilities) - 1) > 0.02:
         raise ValueError("probabilities add up to 1")
@@ -284,7 +288,9 @@ class Verdict(Record):
         method: How the score was computed, such as `logprobs`, `parsed`, `ordinal` or `cosine`.
         error: Why there is no score.
         followup_fields: The dimensions that the first reply omitted and a second reply supplied.
-        is_copy: Whether the generated image is a copy of a reference. The score ignores this.
+        copy_score: How far the generated image is a copy of a reference, from 0 to 1. The score
+            ignores this. None if no images were compared.
+        is_copy: Whether `copy_score` is above 0.5.
         picture: A lite judge's heatmap, as a `data:` URL. `sics score` writes a file path instead.
         subjects: The score of each subject, if the references have names. The other attributes
             are then those of the subject with the lowest score.
@@ -306,6 +312,7 @@ class Verdict(Record):
     method: str | None = None
     error: str | None = None
     followup_fields: Annotated[list[str] | None, IF_SET] = None
+    copy_score: Annotated[float | None, BeforeValidator(_share_or_none), IF_GIVEN] = None
     is_copy: Annotated[bool, BeforeValidator(lambda value: value is True), IF_SET] = False
     picture: Annotated[str | None, IF_SET] = None
     subjects: Annotated[dict[str, Number | None] | None, BeforeValidator(_dict_or_none), IF_SET] = (

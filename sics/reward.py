@@ -107,7 +107,8 @@ class Reward:
                     remedy="To give such images a fixed reward, use Reward(unscored=0).",
                 )
             return self.unscored
-        return share_of_scale(self.judge, verdict.score) - self.copy_penalty * verdict.is_copy
+        copied = verdict.is_copy if verdict.copy_score is None else verdict.copy_score
+        return share_of_scale(self.judge, verdict.score) - self.copy_penalty * copied
 
     def _rewards(
         self, references: ReferenceBatch, images: list[Any], prompts: PromptBatch

@@ -68,6 +68,8 @@ def join_subjects(verdicts: Mapping[str | None, Verdict]) -> Verdict:
     scores = {name: verdict.score for name, verdict in verdicts.items()}
     name = min(scores, key=lambda name: (scores[name] is not None, scores[name] or 0))
     verdict = verdicts[name].model_copy(update={"subjects": scores})
+    copy_scores = (each.copy_score for each in verdicts.values() if each.copy_score is not None)
+    verdict.copy_score = max(copy_scores, default=None)
     verdict.is_copy = any(each.is_copy for each in verdicts.values())
     if verdict.score is None:
         verdict.error = f"{name}: {verdict.error}"

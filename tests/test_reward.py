@@ -113,6 +113,7 @@ def test_new_and_cached_verdicts_flag_copies_and_write_the_flag_only_if_true(tmp
     for calls in (3, 0):
         rows = sics.score_pairs(judge := Corner(), pairs)
         assert [row.model_dump().get("is_copy") for row in rows] == [None, True, None]
+        assert [row.model_dump()["copy_score"] for row in rows] == [0, 1, 0]
         assert (len(judge.pairs), rows[1].score) == (calls, 5)
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-MIN_CORRELATION = 0.8
+COPY_THRESHOLD = 0.5
+"""An image with a higher copy score is a copy."""
 
 _FINE_SIDE = 48
 _COARSE_SIDE = 24
@@ -29,7 +30,13 @@ Floats = NDArray[np.float32]
 
 def is_copy(references: Iterable[Image.Image], generated: Image.Image) -> bool:
     """Whether an RGB image repeats a reference, perhaps resized, mirrored, cropped or degraded."""
-    return any(edge_correlation(image, generated) > MIN_CORRELATION for image in references)
+    return copy_score(references, generated) > COPY_THRESHOLD
+
+
+def copy_score(references: Iterable[Image.Image], generated: Image.Image) -> float:
+    """How surely an RGB image repeats one of the references, from 0 to 1."""
+    best = max((edge_correlation(image, generated) for image in references), default=0)
+    return round(float(np.interp(best, (0.7, 0.9), (0, 1))), 3)
 
 
 def edge_correlation(reference: Image.Image, generated: Image.Image) -> float:

@@ -17,7 +17,7 @@ from PIL.Image import Image
 
 from sics.chat.protocol import Usage
 from sics.errors import NoScoreError, PairError, attempt
-from sics.images.copies import is_copy
+from sics.images.copies import COPY_THRESHOLD, copy_score
 from sics.images.fingerprints import keep_fingerprint
 from sics.images.loading import ImageSource
 from sics.records import Pair, Verdict
@@ -62,7 +62,8 @@ class JudgeInput:
         images: The references, then the generated image. Pairs share them, so do not change them.
         prompt: The text that the image was generated from, if the judge `reads_prompt`.
         marked: Whether each reference was cut to a box or a mask. The generated image is whole.
-        is_copy: Whether the generated image is a copy of a reference. The verdict gets this too.
+        copy_score: How far the generated image is a copy of a reference, from 0 to 1.
+        is_copy: Whether that is above 0.5. The verdict gets both.
 
     Example:
         >>> same_size = pair.references[0].size == pair.generated.size
@@ -71,7 +72,11 @@ class JudgeInput:
     images: Sequence[Image]
     prompt: str | None = None
     marked: bool = False
-    is_copy: bool = False
+    copy_score: float | None = None
+
+    @property
+    def is_copy(self) -> bool:
+        return (self.copy_score or 0) > COPY_THRESHOLD
 
     @property
     def references(self) -> Sequence[Image]:
@@ -80,6 +85,12 @@ class JudgeInput:
     @property
     def generated(self) -> Image:
         return self.images[-1]
+
+
+def signed(verdict: Verdict, judge: str, copied: float | None) -> Verdict:
+    """The verdict with what no model is asked for: the judge's name and the copy score."""
+    update = {"judge": judge, "copy_score": copied, "is_copy": (copied or 0) > COPY_THRESHOLD}
+    return verdict.model_copy(update=update)
 
 
 def require_generated(request: ScoringRequest) -> None:
@@ -191,7 +202,7 @@ class _Call:
     request: ScoringRequest
     """With only this subject's references."""
     sources: Sequence[_LazyImage]
-    is_copy: bool = False
+    copy_score: float | None = None
     key: str = ""
 
 
@@ -222,8 +233,7 @@ class Runner:
         def finish(call: _Call, outcome: Outcome) -> None:
             if isinstance(outcome, PairError):
                 outcome = Verdict(score=None, error=printable(outcome))
-            update = {"judge": self._task.name, "is_copy": call.is_copy}
-            call.verdicts[call.subject] = outcome.model_copy(update=update)
+            call.verdicts[call.subject] = signed(outcome, self._task.name, call.copy_score)
             done = {name: verdict for name, verdict in call.verdicts.items() if verdict}
             if len(done) == len(call.verdicts):
                 report(call.position, join_subjects(done))
@@ -266,9 +276,10 @@ class Runner:
         images = [source.get() for source in call.sources]
         count = len(request.reference) + (request.generated is not None)
         shown, wholes = images[:count], images[count:]
-        call.is_copy = count > 1 and is_copy([*shown[:-1], *wholes], shown[-1])
+        if request.reference and request.generated is not None:
+            call.copy_score = copy_score([*shown[:-1], *wholes], shown[-1])
         prompt = request.prompt if self._task.reads_prompt else None
-        return JudgeInput(shown, prompt, all_cut(request.reference), call.is_copy)
+        return JudgeInput(shown, prompt, all_cut(request.reference), call.copy_score)
 
     def _without_asking(self, call: _Call, pair: JudgeInput) -> Verdict | None:
         if cache := self._cache:

@@ -55,7 +55,8 @@ def test_the_cache_answers_for_every_pair(name, monkeypatch):
     judge = sics.load_judge(name)
     monkeypatch.setattr(judge, "judge_batch", None)
     rows = sics.score_pairs(judge, "pairs.jsonl")
-    assert [row.model_dump() for row in rows] == released_scores(name)
+    assert [row.model_dump(exclude={"copy_score"}) for row in rows] == released_scores(name)
+    assert all(row.copy_score is not None for row in rows)
 
 
 def test_a_scores_file_gives_its_report_and_both_judges_know_their_training_subjects():
