@@ -32,7 +32,8 @@ from sics.rubric import Rubric
 from sics.statistics import krippendorff_alpha, nearest_whole, rescale
 from sics.subjects import similar_name_key, subject_of
 
-from .sft.examples import RubricNames, Rubrics, target, unusable, unusable_references
+from .sft.examples import RubricNames, Rubrics, target, unusable
+from .usable import unusable_references
 
 # These would stop a build or invalidate a test result. The other kinds only need a review.
 PROBLEMS = ("unusable pair", "unreadable image", "leak")

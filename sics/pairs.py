@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +86,11 @@ def locate(image: Path, folder: Path) -> Path:
 def relative(image: Path, folder: Path) -> str:
     """The image's path relative to `folder`, with forward slashes."""
     return Path(os.path.relpath(image.parent.resolve(), folder.resolve()), image.name).as_posix()
+
+
+def shared_ending(first: Path, second: Path) -> int:
+    """The number of final parts that two paths have in common."""
+    return sum(takewhile(bool, map(eq, first.parts[::-1], second.parts[::-1])))
 
 
 def pair_row(pair: Pair, folder: Path) -> dict[str, Any]:

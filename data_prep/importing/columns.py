@@ -12,6 +12,8 @@ from sics.io.spreadsheets import Fields, Rows, plain_name
 from sics.preferences import FIELD as PREFERENCES
 from sics.records import Source
 
+from .answer_lists import RESPONSES, SCORE_LISTS, read_answers
+
 _SUFFIXES = ("", "_image", "_img", "_path", "_file", "_image_path")
 # The first name of each field takes priority over its other names.
 _NAMES = {
@@ -36,8 +38,12 @@ COMPARISON_NAMES = {
     "rejected": ["rejected", "rejected_image", "loser"],
     "rank": ["rank", "ranking", "place"],
 }
-_FORM_COLUMNS = ("timestamp", "start_time", "email", "email_address")
+WORKER_COLUMNS = ("workerid", "worker_id", "assignment_worker_id", "worker")
+RESPONSE_COLUMNS = ("responseid", "respondent_id")
+STATUS = "status"
+_FORM_COLUMNS = ("timestamp", "start_time", "email", "email_address", "startdate", "enddate")
 _KNOWN = {*COMPARISON_NAMES, *_FORM_COLUMNS, *(name for names in _NAMES.values() for name in names)}
+_KNOWN |= {*WORKER_COLUMNS, *RESPONSE_COLUMNS, *SCORE_LISTS}
 _RATING_FIELDS = ("score", "explanation", "rater", "source")
 _RATER = re.compile(r"(?:rater|annotator|score|rating)(?:_?(\d+)|_([a-z]))(?:_score)?")
 
@@ -96,7 +102,7 @@ class ParsedSource:
     """Whether the raters are known to have used the rubric's own scale."""
 
 
-class LeftOutError(Exception):
+class LeftOutError(PairError):
     """A row is skipped. The message is the reason, and rows are counted by reason."""
 
 
@@ -113,6 +119,11 @@ def choose_part(place: object, names: Sequence[str], wanted: str | None, kind: s
     raise InputError(f"{place} has the {kind}s {', '.join(names)}. Name one with --{kind}.")
 
 
+def field_named(name: str) -> str | None:
+    """The field that a column of this name has."""
+    return next((f for f, names in (_NAMES | COMPARISON_NAMES).items() if name in names), None)
+
+
 class KnownColumns:
     """The names that mark a row as the header."""
 
@@ -126,10 +137,11 @@ class KnownColumns:
 class ColumnMapping:
     def __init__(self, place: object, columns: Sequence[str], layout: ReadOptions) -> None:
         self._place, self._columns = place, columns
-        if unknown := layout.columns.keys() - _NAMES.keys():
-            fields = ", ".join([*_NAMES, *COMPARISON_NAMES])
+        if unknown := layout.columns.keys() - {*_NAMES, STATUS}:
+            fields = ", ".join([*_NAMES, STATUS, *COMPARISON_NAMES])
             raise InputError(f"--column: no field {min(unknown)!r}. Use: {fields}.")
         explicit = {field: name and self._existing(name) for field, name in layout.columns.items()}
+        self._status = explicit.pop(STATUS, None)
         raters = {self._existing(name): name.strip() for name in layout.raters}
         taken = {*explicit.values(), *raters}
         detected = {field: self._find(field, taken) for field in _NAMES if field not in explicit}
@@ -141,6 +153,9 @@ class ColumnMapping:
                     "either the score column or those of the raters could contain the ratings. "
                     f"Add --raters {','.join(raters)} or --column score={self._fields['score']}"
                 )
+        has_scores = raters or "score" in explicit or self._fields.keys() & {"score", "ratings"}
+        if not has_scores and len(lists := self._score_lists()) == 1:
+            self._fields["score"] = lists[0]
         self._raters = {name: (rater, self._explanation_of(name)) for name, rater in raters.items()}
         if raters:
             self._fields = {f: n for f, n in self._fields.items() if f not in ("score", "rater")}
@@ -187,9 +202,17 @@ class ColumnMapping:
             | ({"explanation": row.get(explanation)} if explanation else {})
             for name, (rater, explanation) in self._raters.items()
         ]
-        fields["ratings"] = fields.get("ratings") or ratings or [rating]
+        answers, used = read_answers(row, self._fields, self._status)
+        fields["ratings"] = answers or fields.get("ratings") or ratings or [rating]
+        others = (name for name in self._others if name not in used)
         # Rename a column that has a field's name if the user said that it is not that field.
-        return {f"{n}_column" if n in _NAMES else n: row.get(n) for n in self._others} | fields
+        return {f"{n}_column" if n in _NAMES else n: row.get(n) for n in others} | fields
+
+    def _score_lists(self) -> list[str]:
+        """The columns that may have a list of scores in each row."""
+        names = [name for name in self._columns if name in SCORE_LISTS or name.endswith(RESPONSES)]
+        names = [n for n in names if n.removesuffix(RESPONSES) not in _NAMES["explanation"]]
+        return [name for name in names if name in SCORE_LISTS] or names
 
     def _find(self, field: str, taken: set[str]) -> str | None:
         names = [name for name in _NAMES[field] if name in self._columns and name not in taken]
@@ -197,6 +220,8 @@ class ColumnMapping:
             raise self._error(
                 f"{' or '.join(names)} could be the {field}. Add --column {field}=NAME"
             )
+        others = {"rater": WORKER_COLUMNS, "explanation": [n + RESPONSES for n in _NAMES[field]]}
+        names += [n for n in others.get(field, ()) if n in self._columns and n not in taken]
         return names[0] if names else None
 
     def _explanation_of(self, column: str) -> str | None:
@@ -210,9 +235,10 @@ class ColumnMapping:
         return None
 
     def _existing(self, name: str) -> str:
-        if plain_name(name) not in self._columns:
-            raise self._error(f"no column {name!r}")
-        return plain_name(name)
+        for column in plain_name(name), plain_name(name) + RESPONSES:
+            if column in self._columns:
+                return column
+        raise self._error(f"no column {name!r}")
 
     def _error(self, cause: str) -> InputError:
         return InputError(f"{self._place}: {cause}. Its columns: {', '.join(self._columns):.500}.")

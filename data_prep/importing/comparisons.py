@@ -1,17 +1,32 @@
 """Tables that compare images: choices between two, ranks, and forms with a column per image."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
-from sics.errors import InputError, PairError
-from sics.images.folders import SUFFIXES
-from sics.io.spreadsheets import Fields, InputTable, as_number, as_text, is_blank, plain_name
+from sics.errors import InputError, PairError, attempt
+from sics.io.spreadsheets import (
+    Fields,
+    InputTable,
+    as_number,
+    as_text,
+    images_named,
+    is_blank,
+    plain_name,
+)
 from sics.output_folders import SubjectMatcher, read_references
 
-from .columns import COMPARISON_NAMES, ColumnMapping, ParsedSource, Rank, ReadOptions
+from .columns import (
+    COMPARISON_NAMES,
+    RESPONSE_COLUMNS,
+    WORKER_COLUMNS,
+    ColumnMapping,
+    ParsedSource,
+    Rank,
+    ReadOptions,
+)
 
 _RANKS = {
     **dict.fromkeys(["a", "image_a", "model_a", "left", "first", "1", "image_1"], (1, 2)),
@@ -27,9 +42,11 @@ _RESPONDENT_COLUMNS = (
     "email",
     "email_address",
     "username",
+    "recipientemail",
+    *WORKER_COLUMNS,
+    *RESPONSE_COLUMNS,
 )
-_ENDINGS = "|".join(suffix[1:] for suffix in sorted(SUFFIXES, key=len, reverse=True))
-_FILE_NAME = rf"\.(?:{_ENDINGS})\b"
+_SEEN_AND_UNANSWERED = "-99"
 _ORDINAL = re.compile(r"(?:rank\s*#?|#)\s*(\d+)|(\d+)\s*(?:st|nd|rd|th)\b.*", re.IGNORECASE)
 
 
@@ -118,40 +135,55 @@ def _read_rank(cell: object) -> float | None:
     return float(ordinal[1] or ordinal[2]) if ordinal else as_number(cell)
 
 
-def _image_in(header: str) -> str | None:
-    """A form's header is a file name, or a question that has one, often in brackets."""
-    for pattern in rf"[\[(]([^\[\]()]+{_FILE_NAME})[\])]", rf"[\[(\"']*(\S+{_FILE_NAME})":
-        if match := re.search(pattern, header[:1000], re.IGNORECASE):
-            return match[1].strip()
-    return None
+def _images_by_column(table: InputTable, references: Collection[str]) -> dict[str, str]:
+    """A question may also name the reference, which is the image that more questions have."""
+    named = {name: images_named(text) for name, text in table.spellings.items()}
+    uses = Counter(image for images in named.values() for image in images)
+    order = {image: (Path(image).name in references, count) for image, count in uses.items()}
+    return {name: min(images, key=order.__getitem__) for name, images in named.items() if images}
 
 
 def _read_form(table: InputTable, layout: ReadOptions) -> ParsedSource | None:
-    images = {name: image for name, text in table.spellings.items() if (image := _image_in(text))}
-    rows = iter(table.rows)
-    if len(images) < 2 or not (first := next(rows, None)):
+    photos = read_references(Path(layout.references)) if layout.references else {}
+    images = _images_by_column(table, {path.name for paths in photos.values() for path in paths})
+    if len(images) < 2 or not (rows := list(table.rows)):
         return None
-    if isinstance(first[1], dict) and any(_image_in(str(first[1][name])) for name in images):
+    answers = [row for _, row in rows if isinstance(row, dict)]
+    if any(images_named(row[name]) for row in answers[:1] for name in images):
         return None  # a table of pairs that has no header
-    respondents = [plain_name(layout.columns.get("rater", "")), *_RESPONDENT_COLUMNS]
-    raters = [name for name in respondents if name in table.columns]
-    matcher = layout.references and SubjectMatcher(read_references(Path(layout.references)))
+    # A later question about the same image, with no number among its answers, asks for the reason.
+    first = {image: name for name, image in reversed(images.items())}
+    reasons = {
+        image: name
+        for name, image in images.items()
+        if name != first[image]
+        and not any(isinstance(attempt(_read_rank, row[name]), float) for row in answers)
+    }
+    images = {name: image for name, image in images.items() if name != reasons.get(image)}
+    columns = {plain_name(text): name for name, text in table.spellings.items()}
+    columns |= {name: name for name in table.columns}
+    if (given := plain_name(layout.columns.get("rater", ""))) and given not in columns:
+        raise InputError(f"--column rater: the form has no column {layout.columns['rater']!r}.")
+    raters = [columns[name] for name in (given, *_RESPONDENT_COLUMNS) if name and name in columns]
+    matcher = SubjectMatcher(photos) if photos else None
     if layout.ranks and not matcher:
         raise InputError("a form's ranks need --references, to tell which images were compared.")
 
     def split(row: Fields) -> list[tuple[Fields, Rank | None]]:
         sides, group = [], object()
         names = filter(None, (as_text(row.get(name)) for name in raters))
-        rater = next((name for name in names if plain_name(name) != "anonymous"), None)
+        rater = next((name for name in names if not plain_name(name).startswith("anonym")), None)
         for name, image in images.items():
-            fields: Fields = {"generated": image, "ratings": [{"rater": rater}]}
+            rating = {"rater": rater, "explanation": row.get(reasons.get(image, ""))}
+            fields: Fields = {"generated": image, "ratings": [rating]}
+            cell = None if as_text(row.get(name)) == _SEEN_AND_UNANSWERED else row.get(name)
             try:
                 if matcher:
                     fields["subject"] = matcher(Path(image.replace("\\", "/")))
-                if layout.ranks or _ORDINAL.fullmatch(as_text(row.get(name)) or ""):
-                    sides.append((fields, _rank(fields, group, _read_rank(row.get(name)))))
+                if layout.ranks or _ORDINAL.fullmatch(as_text(cell) or ""):
+                    sides.append((fields, _rank(fields, group, _read_rank(cell))))
                 else:
-                    fields["ratings"][0]["score"] = as_number(row.get(name))
+                    rating["score"] = as_number(cell)
                     sides.append((fields, None))
             except PairError as error:
                 raise PairError(f"{image}: {error}") from error
@@ -159,4 +191,4 @@ def _read_form(table: InputTable, layout: ReadOptions) -> ParsedSource | None:
 
     note = "" if layout.ranks else "Its numbers are read as scores. If they are ranks, add --ranks."
     note += "" if raters else " No column names the rater. To give one, add --column rater=NAME."
-    return ParsedSource("a form", chain([first], rows), split=split, note=note)
+    return ParsedSource("a form", rows, split=split, note=note)

@@ -21,6 +21,7 @@ from .benchmarks import (
     read_lithe,
 )
 from .columns import ColumnMapping, KnownColumns, ParsedSource, ReadOptions, check_size
+from .exports import tidy
 from .table_files import is_saved_dataset, read_dataset, read_json_rows, read_parquet, read_xlsx
 
 
@@ -49,6 +50,7 @@ def open_source(name: str, layout: ReadOptions, among: Sequence[Path]) -> Parsed
         return read_lithe(table, layout, path)
     if "images" in table.columns and {"conversations", "messages"} & set(table.columns):
         return ParsedSource("ShareGPT", table.rows, _sharegpt_row)
+    table = tidy(path, table, layout)
     try:
         columns = ColumnMapping(path, table.columns, layout)
     except InputError:
@@ -72,7 +74,7 @@ def _read_table(path: Path, layout: ReadOptions) -> InputTable:
     if suffix == ".parquet":
         return read_parquet(path)
     check_size(path, path.stat().st_size)
-    if suffix in (".csv", ".tsv", ".txt"):
+    if suffix in (".csv", ".tsv", ".txt", ".md"):
         return read_csv(path, KnownColumns(layout))
     if suffix in (".xlsx", ".xlsm"):
         return read_xlsx(path, layout)

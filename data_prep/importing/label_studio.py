@@ -21,6 +21,7 @@ RUBRIC_KEY = "sics_rubric"
 
 _BOOKKEEPING = {"annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
 _SKIPPED = "was_cancelled"
+_LAST_ACTION = "last_action"
 _DIMENSIONS = "sics_dimensions"
 
 
@@ -57,12 +58,15 @@ def read(place: object, table: InputTable, layout: ReadOptions) -> ParsedSource:
             flat = [PairError("not a task as Label Studio exports it")]
         rows += [(origin, row) for row in flat]
     names = {name: None for _, row in rows if isinstance(row, dict) for name in row}
-    names = {name: None for name in names if name not in (_SKIPPED, RUBRIC_KEY, _DIMENSIONS)}
+    own = _SKIPPED, _LAST_ACTION, RUBRIC_KEY, _DIMENSIONS
+    names = {name: None for name in names if name not in own}
     if "rater" not in names and "annotator" not in names:
         layout = replace(layout, columns={"score": ""})
     columns = ColumnMapping(place, list(names), layout)
 
     def convert(row: Fields) -> Fields:
+        if row.get(_LAST_ACTION) == "rejected":
+            raise LeftOutError("rejected in Label Studio")
         if row.get(_SKIPPED):
             raise LeftOutError("skipped in Label Studio")
         fields = columns(row)
@@ -89,7 +93,8 @@ def _annotations(task: Fields) -> Iterator[Fields]:
             if "from_name" in result
         }
         rater = user.get("email") or user.get("id") if isinstance(user, dict) else user
-        yield data | answers | {"rater": rater, _SKIPPED: annotation.get(_SKIPPED)}
+        state = {name: annotation.get(name) for name in (_SKIPPED, _LAST_ACTION)}
+        yield data | answers | {"rater": rater} | state
 
 
 def _answer(value: object) -> object:

@@ -1,5 +1,6 @@
 """Converts users' files to a pairs file, and accounts for every row."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,12 +16,14 @@ from sics.io.outputs import claim
 from sics.io.spreadsheets import Fields, as_text, is_blank, plain_name
 from sics.output_folders import read_references
 from sics.pairs import pair_files, pair_row
-from sics.preferences import preferences_of, set_preferences
+from sics.preferences import labelled, preferences_of, set_preferences
 from sics.records import Pair, Rating
 from sics.rubric import Rubric
 
 from ..namesakes import Namesakes, settle_namesakes
-from .columns import LeftOutError, ParsedSource, Rank, ReadOptions
+from ..usable import QuickFingerprints
+from .columns import STATUS, LeftOutError, ParsedSource, Rank, ReadOptions
+from .exports import is_rated_pair, not_submitted
 from .formats import open_source, read_image_folder
 from .image_paths import ImageResolver
 from .merging import UNNAMED, Rankings, RowMerger
@@ -41,7 +44,7 @@ class ImportSummary:
     unscored: int = 0
     """The number of used rows that have no score."""
     ratings_left_out: Counter[str] = field(default_factory=Counter)
-    """The number of ratings that each `without` rule removed from the used rows."""
+    """The number of ratings that each status or `without` rule removed from the used rows."""
     notes: dict[str, None] = field(default_factory=dict)
 
     def note(self, text: str) -> None:
@@ -87,14 +90,16 @@ def import_pairs(
         reporting_full_disk(out.parent),
         scratch_in(output.path.parent, output.path.name) as scratch,
     ):
-        images = ImageResolver(scratch / store.name, store)
+        searched = [Path(folder) for folder in (layout.images, layout.references) if folder]
+        images = ImageResolver(scratch / store.name, store, searched)
         summary = _read_sources(paths, layout, meaning, images, namesakes, skip_refused)
         if summary.refused and not (skip_refused and summary.pairs):
             advice = f"Refused {len(summary.refused)} of {summary.read} rows, and wrote nothing."
             advice += " --skip-refused imports the others." if summary.pairs else ""
             raise InputError(*summary.refused, remedy=advice)
         if not summary.pairs:
-            raise InputError(f"{paths[0]} has no rows to import.")
+            reasons = "".join(f" Left out for {why}: {n}." for why, n in summary.left_out.items())
+            raise InputError(f"{paths[0]} has no rows to import.{reasons}")
         check_outputs([out], (image for pair in summary.pairs for image in pair_files(pair)))
         rows = [pair_row(pair, out.parent) for pair in summary.pairs]
         output.check_rows(rows)
@@ -129,6 +134,7 @@ def _read_sources(
     references = {plain_name(subject): paths[:1] for subject, paths in photos.items()}
     files: list[list[Pair]] = []
     unsettled: list[str] = []
+    origins: dict[str, list[str]] = {}
 
     def add_row(
         assumed: Assumptions, folder: Path, parsed: ParsedSource, origin: str, row: Fields
@@ -136,6 +142,8 @@ def _read_sources(
         """Returns whether the row has a label."""
         ready, path = [], assumed.path
         for fields, rank in parsed.split(row) if parsed.split else [(parsed.convert(row), None)]:
+            if layout.columns.get(STATUS) != "":
+                _keep_submitted(fields, summary)
             ratings = read_ratings(fields, parsed, meaning, assumed)
             pair = _make_pair(fields, folder, images, ratings)
             pair.reference = pair.reference or references.get(plain_name(pair.subject), [])
@@ -148,6 +156,7 @@ def _read_sources(
         for pair, rank, source in ready:
             merger.add(pair, _default_id(pair, folder), path.stem if len(sources) > 1 else None)
             files[-1].append(merger.pairs[pair.id])
+            origins.setdefault(pair.id, []).append(origin)
             if rank:
                 rankings.add(merger.pairs[pair.id], rank, str(source), path)
         return any(pair.ratings or rank or preferences_of(pair) for pair, rank, _ in ready)
@@ -164,7 +173,7 @@ def _read_sources(
             try:
                 if isinstance(row, PairError):
                     raise row
-                is_pairs_file |= _is_rated_pair(row)
+                is_pairs_file |= is_rated_pair(row)
                 summary.unscored += not add_row(assumed, folder, parsed, origin, row)
             except LeftOutError as reason:
                 summary.left_out[str(reason)] += 1
@@ -180,20 +189,53 @@ def _read_sources(
         refuse(unsettled)
         _check_model_raters(list(merger.pairs.values()), meaning)
         settle_namesakes(files, namesakes, ImageIndex())
-    for rule in (f"{name}={value}" for name, value in meaning.without):
-        if removed := summary.ratings_left_out[rule]:
-            summary.note(f"Ratings left out of the rows that were used, for {rule}: {removed}.")
-        elif not (summary.left_out.get(rule) or summary.refused):
+    rules = [f"{name}={value}" for name, value in meaning.without]
+    for rule, removed in (+summary.ratings_left_out).items():
+        summary.note(f"Ratings left out of the rows that were used, for {rule}: {removed}.")
+    left_out = summary.left_out + summary.ratings_left_out
+    statuses = {plain_name(reason) for reason in left_out if "=" in reason and reason not in rules}
+    if statuses:
+        summary.note("To import the answers of every status, add `--column status=`.")
+    for rule in rules:
+        if not (left_out[rule] or plain_name(rule) in statuses or summary.refused):
             raise InputError(f"--without {rule} matches no pair and no rating. Check its spelling.")
     summary.pairs = list(merger.pairs.values())
+    _refuse_unreadable(summary, origins)
     _add_notes(summary, merger, images, meaning.loaded_rubric)
     return summary
 
 
-def _is_rated_pair(row: Fields) -> bool:
-    """Whether it is a row of a pairs file, whose format says that it has the rubric's scale."""
-    ratings = row.get("ratings")
-    return isinstance(ratings, list) and any(isinstance(r, dict) and "source" in r for r in ratings)
+def _keep_submitted(fields: Fields, summary: ImportSummary) -> None:
+    """Of a row's several answers, each may have its own status."""
+    if not isinstance(answers := fields.get("ratings"), list):
+        return
+    reasons = [not_submitted(a, a) if isinstance(a, dict) else None for a in answers]
+    if reasons and all(reasons):
+        raise LeftOutError(str(reasons[0]))
+    summary.ratings_left_out.update(filter(None, reasons))
+    fields["ratings"] = [a for a, reason in zip(answers, reasons, strict=True) if not reason]
+
+
+def _refuse_unreadable(summary: ImportSummary, origins: dict[str, list[str]]) -> None:
+    """A pair with a broken image cannot be rated or scored. If it has a label, that is kept."""
+    (index := QuickFingerprints()).check(summary.pairs)
+    errors = {path: error for path, error in index.errors.items() if os.path.isfile(path)}  # noqa: PTH113
+    kept, refused = {pair.id for pair in labelled(summary.pairs)}, {}
+    for pair in summary.pairs:
+        error = next((errors[image] for image in pair.images if image in errors), None)
+        if error and pair.id not in kept:
+            refused |= dict.fromkeys(origins[pair.id], error)
+        else:
+            kept.add(pair.id)
+    summary.pairs = [pair for pair in summary.pairs if pair.id in kept]
+    summary.refused += (f"{row}: {error}. Replace or remove it." for row, error in refused.items())
+    summary.used -= len(refused)
+    summary.unscored -= len(refused)
+    if broken := [path for path in errors if any(path in pair.images for pair in summary.pairs)]:
+        summary.note(
+            f"Rated images that cannot be read: {len(broken)}. {errors[broken[0]]}. Their ratings "
+            "are kept, but `sics rate` and `sics data build` refuse them until you replace them."
+        )
 
 
 def _check_model_raters(pairs: Sequence[Pair], meaning: RatingOptions) -> None:

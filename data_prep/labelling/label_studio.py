@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from PIL import Image, ImageOps
 
-from sics.images.fingerprints import Fingerprints, fingerprint
+from sics.images.fingerprints import fingerprint
 from sics.io.files import check_outputs, staged
 from sics.io.outputs import claim
 from sics.records import SELECTED_FOR, Pair
@@ -18,7 +18,6 @@ from sics.rubric import Rubric, load_rubric
 
 from ..importing.label_studio import PAIR_KEY, RUBRIC_KEY, TaskRubric
 from ..rating.questions import read_pairs_to_rate
-from ..sft.examples import unusable_references
 
 CONFIG_FILE = "config.xml"
 TASKS_FILE = "tasks.json"
@@ -37,9 +36,7 @@ def write_tasks(
 
 
 def _write_project(pairs: Path, out: Path, loaded_rubric: Rubric, seed: int) -> int:
-    rows = read_pairs_to_rate(
-        pairs, loaded_rubric, lambda rows: [*Fingerprints().check(rows), *unusable_references(rows)]
-    )
+    rows = read_pairs_to_rate(pairs, loaded_rubric)
     stored = TaskRubric.model_validate(loaded_rubric, from_attributes=True)
     is_default = loaded_rubric == load_rubric()
     Random(seed).shuffle(rows)

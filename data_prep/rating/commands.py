@@ -1,7 +1,6 @@
 """`sics rate`."""
 
 import socket
-from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
@@ -10,16 +9,13 @@ from urllib.parse import quote
 import typer
 
 from sics.cli.options import OverwriteOption, RubricOption
-from sics.errors import InputError, attempt
+from sics.errors import InputError
 from sics.io.outputs import claim
 from sics.pairs import pair_files
-from sics.records import Pair
-from sics.references import load_reference
 from sics.rubric import load_rubric
-from sics.runtime.logs import counted, log, tracked
+from sics.runtime.logs import counted, log
 from sics.runtime.origins import clean_origins, server_key
 from sics.runtime.processes import LOOPBACK
-from sics.runtime.threads import prefetch_map
 
 from .questions import plan_questions, read_pairs_to_rate
 from .queue import QuestionQueue
@@ -56,7 +52,7 @@ def rate(
     loaded = load_rubric(rubric)
     if out.suffix.lower() != ".jsonl":
         raise InputError(f"the answers are a pairs file. Name it {out.stem}.jsonl.")
-    rows = read_pairs_to_rate(pairs, loaded, _unreadable)
+    rows = read_pairs_to_rate(pairs, loaded)
     inputs = [pairs, *(file for pair in rows for file in pair_files(pair))]
     shows_prompt = loaded.roles.prompt is not None
     if not (questions := plan_questions(rows, choose, overlap, seed, shows_prompt)):
@@ -88,18 +84,6 @@ def rate(
                 server.serve_forever()
         finally:
             print(*queue.summary(), sep="\n")
-
-
-def _unreadable(pairs: Sequence[Pair]) -> Iterator[str]:
-    sources = {
-        s: pair for pair in pairs[::-1] for s in [*pair.marked_references, pair.generated] if s
-    }
-    loaded = prefetch_map(lambda source: attempt(load_reference, source, 64 * 64), sources, 8)
-    for source, image in zip(
-        tracked(sources, "Checking images", "image", delay=2), loaded, strict=True
-    ):
-        if isinstance(image, InputError):
-            yield f"{sources[source].origin}: {image}. Correct the path, or remove the row."
 
 
 def _address(host: str, port: int, key: str | None) -> str:

@@ -7,24 +7,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from sics.chat.prompts import check_references
-from sics.errors import InputError, attempt
+from sics.errors import InputError
 from sics.io.files import digest
-from sics.pairs import PairsCheck, read_pairs
+from sics.pairs import read_pairs
 from sics.records import Pair
 from sics.rubric import Rubric
 from sics.runtime.logs import counted, log
 
+from ..usable import incomplete, unreadable
 
-def read_pairs_to_rate(path: Path, rubric: Rubric, check: PairsCheck) -> list[Pair]:
-    """Read the pairs, and refuse those that lack something that the rubric shows.
+
+def read_pairs_to_rate(path: Path, rubric: Rubric) -> list[Pair]:
+    """Read the pairs, and refuse those that cannot be shown as the rubric asks.
 
     If they have different rubrics, as a benchmark's do, only those of this rubric are read.
     """
 
     def problems(rows: list[Pair]) -> list[str]:
         chosen = _of_rubric(rows, rubric)
-        return [*_incomplete(chosen, rubric), *check(chosen)]
+        return [*incomplete(chosen, rubric), *unreadable(chosen)]
 
     rows = read_pairs(path, problems)
     if not (chosen := _of_rubric(rows, rubric)):
@@ -44,16 +45,6 @@ def _of_rubric(pairs: list[Pair], rubric: Rubric) -> list[Pair]:
     if not named or frozenset.intersection(*named):
         return pairs
     return [pair for pair in pairs if rubric.name in (_rubrics_of(pair) or [rubric.name])]
-
-
-def _incomplete(pairs: Sequence[Pair], rubric: Rubric) -> Iterator[str]:
-    for pair in pairs:
-        if not pair.generated:
-            yield f'{pair.origin}: no "generated" image. Add its path.'
-        if error := attempt(check_references, rubric, len(pair.reference)):
-            yield f'{pair.origin}: {error}. Correct its "reference", or give another --rubric.'
-        if rubric.roles.prompt is not None and not pair.prompt:
-            yield f'{pair.origin}: the {rubric.name} rubric shows the prompt. Add its "prompt".'
 
 
 @dataclass(frozen=True)

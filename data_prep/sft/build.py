@@ -13,6 +13,7 @@ from sics.records import SELECTED_FOR, Pair
 from sics.runtime.logs import log
 
 from ..namesakes import Namesakes, settle_namesakes
+from ..usable import unreadable
 from .dataset_files import BuildOptions, claim_dataset, write_dataset
 from .examples import (
     SEVERAL_SUBJECTS,
@@ -20,7 +21,6 @@ from .examples import (
     Rubrics,
     has_several_subjects,
     unusable,
-    unusable_references,
 )
 from .split import name_subjects, split_pairs
 
@@ -120,7 +120,7 @@ def _read_all(
         used = labelled(pairs) if skip_unrated else pairs
         groups = rubrics.group(rubrics.one_per_pair(used))
         problems = [text for rubric, group in groups.items() for text in unusable(group, rubric)]
-        return [*problems, *index.check(used), *unusable_references(used)]
+        return [*problems, *unreadable(used, index)]
 
     pairs_per_file = []
     problems: list[str] = []

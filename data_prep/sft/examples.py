@@ -9,10 +9,9 @@ from statistics import fmean, median_low
 from typing import Any
 
 import numpy as np
-from PIL.Image import Image
 
-from sics.chat.prompts import Reply, assistant, build_messages, check_references
-from sics.errors import InputError, PairError, attempt
+from sics.chat.prompts import Reply, assistant, build_messages
+from sics.errors import InputError
 from sics.images.fingerprints import FINGERPRINT_PIXELS, fingerprint
 from sics.io.files import staged
 from sics.io.yaml_config import shipped_configs
@@ -22,7 +21,9 @@ from sics.records import Message, Pair, Rating, ground_truth
 from sics.references import Reference, is_cut, load_reference
 from sics.rubric import Rubric, load_rubric
 from sics.statistics import nearest_whole
-from sics.subjects import check_names, split_by_subject
+from sics.subjects import split_by_subject
+
+from ..usable import incomplete
 
 MAX_USES = 4
 CUT_FOLDER = "cut-references"
@@ -143,14 +144,9 @@ def _prompt_fields(pair: Pair, rubric: Rubric) -> dict[str, Any]:
 def unusable(pairs: Sequence[Pair], rubric: Rubric, need_rating: bool = True) -> Iterator[str]:
     """The reasons why these pairs cannot be examples for this rubric. Images are not read."""
     yield from off_scale(pairs, rubric)
+    yield from incomplete(pairs, rubric)
     has_label = {pair.id for pair in labelled(pairs)}
     for pair in pairs:
-        if not pair.generated:
-            yield f'{pair.origin}: no "generated" image. Add its path.'
-        if error := attempt(check_references, rubric, len(pair.reference)):
-            yield f'{pair.origin}: {error}. Correct its "reference".'
-        if rubric.roles.prompt is not None and not pair.prompt:
-            yield f'{pair.origin}: no "prompt", which the {rubric.name} rubric shows. Add it.'
         if need_rating and pair.id not in has_label:
             yield (
                 f'{pair.origin}: no rating. Add "ratings": '
@@ -179,26 +175,12 @@ def has_several_subjects(pair: Pair) -> bool:
     return len(split_by_subject(pair.marked_references)) > 1
 
 
-def unusable_references(pairs: Sequence[Pair]) -> Iterator[str]:
-    """A message for each row whose boxes, masks or names cannot be used."""
-
-    @cache
-    def problem(reference: Reference | Path) -> str | None:
-        result = attempt(_load, reference)
-        return str(result) if isinstance(result, PairError) else None
-
-    for pair in pairs:
-        references = pair.marked_references
-        errors = [attempt(check_names, references), *map(problem, filter(is_cut, references))]
-        yield from (f"{pair.origin}: {error}" for error in errors if error)
-
-
 def with_cut_references(pairs: Sequence[Pair], out: Path) -> list[Pair]:
     """Save each box or mask's cut-out in `out`, and return pairs that use those images."""
 
     @cache
     def save(reference: Reference | Path) -> Path:
-        image = _load(reference)
+        image = load_reference(reference, FINGERPRINT_PIXELS)
         path = out.resolve() / CUT_FOLDER / f"{fingerprint(image)}.png"
         with staged(path.parent) as scratch:
             image.save(scratch / path.name, compress_level=1)
@@ -212,10 +194,6 @@ def with_cut_references(pairs: Sequence[Pair], out: Path) -> list[Pair]:
         return pair.model_copy(update={"reference": paths})
 
     return list(map(apply, pairs))
-
-
-def _load(reference: Reference | Path) -> Image:
-    return load_reference(reference, FINGERPRINT_PIXELS)
 
 
 class Rubrics:

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from sics.errors import InputError, PairError, describe, refuse
+from sics.images.folders import SUFFIXES
 from sics.io.jsonl import read_lines
 
 _NO_VALUE = {"", "-", "–", "na", "n/a", "#n/a", "nan", "null", "none"}
@@ -34,6 +35,14 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _FENCE = re.compile(r"\s*(```+|~~~+)\s*\w*\s*")
+# A Markdown table's rule, or a survey's row of internal ids.
+_UNDER_HEADER = re.compile(r":?-+:?|\{\s*[\"']ImportId.*")
+_SUMMARY = re.compile(
+    r"(grand_|sub_?|overall_)?(totals?|sum|mean|average|avg|median|overall|count|std|stdev|std_dev"
+    r"|sd|summe|gesamt|mittelwert|moyenne|promedio|totale|итого|合计|总计|合計|平均|平均值)"
+    r"(_(score|rating)s?)?(_n_\d+)?"
+)
+_FILE_NAME = rf"\.(?:{'|'.join(suffix[1:] for suffix in sorted(SUFFIXES))})\b"
 
 CSV_SUFFIXES = (".csv", ".tsv")
 MAX_COLUMNS = 1000
@@ -91,12 +100,27 @@ def as_scale(text: str) -> tuple[float, float]:
     return float(match[1]), float(match[2])
 
 
+def images_named(cell: object) -> list[str]:
+    """The image files that a cell names: alone or in a question, and there often in brackets."""
+    patterns = rf"[\[(]([^\[\]()]+{_FILE_NAME})[\])]", rf"(?<!\S)[\[(\"']*(\S+{_FILE_NAME})"
+    text = cell[:1000] if isinstance(cell, str) else ""
+    bracketed, others = (re.compile(pattern, re.IGNORECASE) for pattern in patterns)
+    names = [*bracketed.findall(text), *others.findall(bracketed.sub(" ", text))]
+    return [name.strip() for name in names]
+
+
+def is_summary(cells: Iterable[object]) -> bool:
+    """Whether a sheet's row is a total or an average of other rows."""
+    label, *others = [cell for cell in cells if not is_blank(cell)] or [""]
+    return bool(_SUMMARY.fullmatch(plain_name(str(label)))) and not any(map(images_named, others))
+
+
 @dataclass(frozen=True)
 class InputTable:
     columns: Sequence[str]
     rows: Rows
     spellings: Mapping[str, str] = field(default_factory=dict)
-    """Each column's name as it is spelled in the sheet."""
+    """Each column's name as it is spelled in the sheet, or its title in a second header row."""
 
     def parse(self, parse_row: Callable[[str, dict[str, str]], Parsed]) -> list[Parsed]:
         """Call `parse_row` with each row's origin and the text of its cells that are not blank.
@@ -186,17 +210,46 @@ def find_table(path: Path, lines: Iterator[Line], known: Container[str]) -> Inpu
     header_origin, header = head[header_index]
     if len(header) > MAX_COLUMNS:
         raise InputError(f"{header_origin}: over the limit of {MAX_COLUMNS:,} columns.")
-    names = ["" if is_blank(cell) else plain_name(cell) for cell in header]
-    while names and is_blank(header[len(names) - 1]):
-        names.pop()
-    names = [name or f"column_{number}" for number, name in enumerate(names, start=1)]
+    below = head[header_index + 1 :]
+    below = [line for line in below[:2] if not _is_under_header(line[1])] + below[2:]
+    titles = below.pop(0)[1] if _has_titles(header, [cells for _, cells in below]) else []
+    columns = [[as_text(c) or "" for c in cells] for cells in zip_longest(header, titles)]
+    while columns and not any(columns[-1]):
+        columns.pop()
+    uses = Counter(plain_name(name) for name, _ in columns)
+    names = [
+        plain_name(name if name and uses[plain_name(name)] == 1 else f"{name} {title}")
+        or f"column_{number}"
+        for number, (name, title) in enumerate(columns, start=1)
+    ]
     for name, count in Counter(names).most_common(1):
         if count > 1:
             raise InputError(f"{header_origin}: two columns are named {name!r}. Rename one.")
-    body = _up_to_fence(chain(head[header_index + 1 :], lines))
-    rows = ((origin, _fields(names, cells)) for origin, cells in body)
-    spellings = {name: str(cell).strip() for name, cell in zip(names, header, strict=False)}
-    return InputTable(names, rows, spellings)
+    rows = ((origin, _fields(names, cells)) for origin, cells in _up_to_fence(chain(below, lines)))
+    spellings = (name if images_named(name) else title or name for name, title in columns)
+    return InputTable(names, rows, dict(zip(names, spellings, strict=True)))
+
+
+def _is_under_header(cells: Sequence[object]) -> bool:
+    return all(_UNDER_HEADER.fullmatch(text) for cell in cells if (text := as_text(cell)))
+
+
+def _has_titles(header: Sequence[object], rows: Sequence[Sequence[object]]) -> bool:
+    """Whether the first row is a second header, as a survey's row of questions is.
+
+    It has no number. It repeats names of the header, or names images above columns of answers.
+    """
+    if not rows or any(_kind_of_cell(str(cell)) == "number" for cell in rows[0]):
+        return False
+    repeats = answered = 0
+    for name, title, *cells in zip_longest(header, *rows):
+        plain = [plain_name(as_text(cell) or "").replace("_", "") for cell in (name, title)]
+        repeats += bool(plain[0]) and plain[0] == plain[1]
+        if images_named(title):
+            if any(map(images_named, cells)):
+                return False
+            answered += any(re.match(r"\s*#?\d", str(cell)) for cell in cells)
+    return max(repeats, answered) > 1
 
 
 def _up_to_fence(lines: Iterator[Line]) -> Iterator[Line]:

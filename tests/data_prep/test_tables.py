@@ -164,7 +164,7 @@ def test_the_counts_add_up_and_refused_rows_are_listed_by_line(folder):
         "9,img/a.png,img/c.png,good,,a",
         "8,img/a.png,img/c.png,1,,a",
     ]
-    bad += ["8,img/a.png,img/b.png,1,,c", "9,img/a.png,img/c.png,4,5,why,a", "Total,,,3,,"]
+    bad += ["8,img/a.png,img/b.png,1,,c", "9,img/a.png,img/c.png,4,5,why,a", "Later,,,3,,"]
     other = ["10,img/b.png,img/c.png,,,a", "8,img/a.png,img/c.png,1,,trainee"]
     (folder / "t.csv").write_text(CLEAN + "\n".join(bad + other))
     (folder / "p.jsonl").write_text("mine")
