@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -85,3 +87,29 @@ def test_with_no_key_the_page_works_and_only_an_allowed_site_can_call(
         assert page.evaluate(CALL, [url, body]) == pytest.approx(expected, abs=1e-4)
         other_site = site.replace("127.0.0.1", "localhost")
         assert call(url, "/v1/score", pair_body(*PAIRS[0]), origin=other_site)[0] == 403
+
+
+def test_outputs_are_ranked_and_a_changed_file_is_judged_again(url, tmp_path):
+    (reference, first), (_, second) = PAIRS[:2]
+    by_score = {score(url, reference, image)["score"]: image for image in (first, second)}
+    (low, worse), (high, better) = sorted(by_score.items())
+    files = [tmp_path / "a.png", tmp_path / "b.png"]
+    worse.save(files[0]), better.save(files[1])
+    with chromium() as browser:
+        page = browser.new_page()
+        page.goto(url.removesuffix("/v1"))
+        for key, status in ("clé…", "This key is wrong"), (KEY, "^$"):
+            page.get_by_label("API key").fill(key)
+            page.get_by_role("button", name="Connect").click()
+            expect(page.get_by_role("status")).to_have_text(re.compile(status))
+        page.locator("#model").select_option("judge")
+        page.locator("#reference").evaluate(DROP, [list(saved(reference))])
+        page.locator("#generated input").set_input_files(files)
+        expect(page.locator(".rank")).to_have_text(["Rank 1 of 2", "Rank 2 of 2"])
+        expect(page.locator("h2")).to_have_text(["b.png", "a.png"])
+        expect(page.locator(".score")).to_have_text([f"{high:.2f}", f"{low:.2f}"])
+        better.save(files[0])
+        # A browser reports a choice only if it differs from the one that the input holds.
+        expect(page.locator("#generated input")).to_have_value("")
+        page.locator("#generated input").set_input_files(files)
+        expect(page.locator(".rank")).to_have_text(["Rank 1 of 2"] * 2)
