@@ -1,7 +1,7 @@
 """Reads, checks and writes pairs files, and resolves their image paths."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import takewhile
 from operator import eq
@@ -93,13 +93,23 @@ def shared_ending(first: Path, second: Path) -> int:
     return sum(takewhile(bool, map(eq, first.parts[::-1], second.parts[::-1])))
 
 
-def pair_row(pair: Pair, folder: Path) -> dict[str, Any]:
-    """The pair as a line of a pairs file in `folder`."""
+def absolute_paths(path: Path) -> set[Path]:
+    """The images that a pairs file names by an absolute path."""
+    rows = [] if is_photo_list(path) else read_rows(path, Pair)
+    return {file for pair in rows for file in pair_files(pair) if file.is_absolute()}
+
+
+def pair_row(pair: Pair, folder: Path, absolute: Container[Path] = ()) -> dict[str, Any]:
+    """The pair as a line of a pairs file in `folder`. Only the `absolute` paths stay absolute."""
+
+    def written(image: Path) -> str:
+        return image.as_posix() if image in absolute else relative(image, folder)
+
     row = pair.model_dump(mode="json", exclude_defaults=True)
-    if references := pair.reference_items(partial(relative, folder=folder)):
+    if references := pair.reference_items(written):
         row["reference"] = references if len(references) > 1 else references[0]
     if pair.generated:
-        row["generated"] = relative(pair.generated, folder)
+        row["generated"] = written(pair.generated)
     return row
 
 

@@ -8,10 +8,11 @@ from urllib.parse import quote
 
 import typer
 
+from sics.chat.api_keys import clean_key
 from sics.cli.options import OverwriteOption, RubricOption
 from sics.errors import InputError
 from sics.io.outputs import claim
-from sics.pairs import pair_files
+from sics.pairs import absolute_paths, pair_files
 from sics.rubric import load_rubric
 from sics.runtime.logs import counted, log
 from sics.runtime.origins import clean_origins, server_key
@@ -19,6 +20,7 @@ from sics.runtime.processes import LOOPBACK
 
 from .questions import plan_questions, read_pairs_to_rate
 from .queue import QuestionQueue
+from .session import RatingSession
 from .store import AnswerStore
 from .web import RatingServer, RatingSite
 
@@ -60,19 +62,25 @@ def rate(
         raise InputError(f"--choose needs two outputs of one {common}, and {pairs} has none.")
     if alone := len(rows) - len({pair.id for question in questions for pair in question.pairs}):
         log.warning(f"left out {counted(alone, 'pair')} with no other output to compare with.")
-    key = server_key(host, api_key)
     task = {"rubric": loaded.text, "scale": loaded.scale, "choose": choose}
     task["dimensions"] = loaded.dimensions
     page = files(__package__).joinpath("templates/page.html").read_bytes()
     with claim(out, inputs=inputs, overwrite=overwrite) as output:
         output.check_link()
-        queue = QuestionQueue(questions, AnswerStore(rows, output.path, loaded, overwrite), loaded)
+        store = AnswerStore(rows, output.path, loaded, overwrite, absolute_paths(pairs))
+        session = RatingSession.beside(output.path)
+        kind = f"{loaded.name} {'choices' if choose else 'scores'}"
+        session.check_plan(kind, f"--seed {seed} --overlap {overlap:g}", out, overwrite)
+        if (key := server_key(host, api_key)) and not clean_key(api_key):
+            key = session.key = session.key or key
+        queue = QuestionQueue(questions, store, loaded, session)
         site = RatingSite(queue, page, task, key, clean_origins(allow_origin or []))
         try:
             server = RatingServer(host, port, site)
         except OSError as error:
             cause = f"cannot listen on {host}, port {port}: {error.strerror}"
             raise InputError(f"{cause}. Choose another --host or --port.") from error
+        session.save()
         shared = sum(question.is_shared for question in questions)
         log.info(
             f"{counted(len(questions), 'question')}, of which {shared} go to every rater. "

@@ -1,7 +1,7 @@
 """Keeps the answers in the rated pairs file itself, so that it is complete at every moment."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from sics.errors import InputError
@@ -29,7 +29,9 @@ class AnswerStore:
         path: Path,
         rubric: Rubric | None = None,
         overwrite: bool = False,
+        absolute: Container[Path] = (),
     ) -> None:
+        self._absolute = absolute
         self._pairs, self._path = {pair.id: pair for pair in pairs}, path
         self._rubric, self._overwrite = rubric or load_rubric(), overwrite
         self._lines: dict[str, str] = {}
@@ -115,7 +117,7 @@ class AnswerStore:
         folder, pairs = self._path.parent, self.rated
         for pair in pairs:
             if pair.id not in self._lines:
-                self._lines[pair.id] = to_lines([pair_row(pair, folder)])
+                self._lines[pair.id] = to_lines([pair_row(pair, folder, self._absolute)])
         with (
             staged(folder, self._path.name) as scratch,
             (scratch / self._path.name).open("wb") as file,

@@ -13,12 +13,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sics.errors import ImageError, PairError, describe
+from sics.errors import PairError, attempt, describe
 from sics.references import load_reference
-from sics.runtime.logs import log
+from sics.runtime.logs import log, warn_once
 from sics.runtime.origins import foreign_header
 
-from .queue import QuestionQueue, RaterRequest
+from .queue import NameTakenError, QuestionQueue, RaterRequest
 
 _MAX_BODY_BYTES = 2**16
 _IMAGE_PIXELS = 2048 * 2048
@@ -62,7 +62,8 @@ class _RatingHandler(BaseHTTPRequestHandler):
             status, (kind, content) = HTTPStatus.OK, self._route()
         except Exception as error:
             status, message = _explain(error)
-            kind, content = "application/json", json.dumps({"error": message}).encode()
+            name = {"name": error.name} if isinstance(error, NameTakenError) else {}
+            kind, content = "application/json", json.dumps({"error": message} | name).encode()
         with suppress(OSError):  # the tab was closed
             self.send_response(status)
             self.send_header("Content-Type", kind)
@@ -94,8 +95,12 @@ class _RatingHandler(BaseHTTPRequestHandler):
             pairs = site.queue.questions[match[1]].pairs
             images = [*pairs[0].marked_references, *(pair.images[-1] for pair in pairs)]
             for source in images[int(match[2]) :][:1]:
+                if isinstance(image := attempt(load_reference, source, _IMAGE_PIXELS), Exception):
+                    warn_once(f"{image}. Its pairs are skipped until it can be read.")
+                    site.queue.set_aside(match[1])
+                    raise _RefusalError(HTTPStatus.GONE, "the server cannot read an image")
                 # A file's own metadata often names its generator, so only its pixels are sent.
-                image, buffer = load_reference(source, _IMAGE_PIXELS), io.BytesIO()
+                buffer = io.BytesIO()
                 image.info.clear()
                 image.save(buffer, "jpeg", quality=95, subsampling=0)
                 return "image/jpeg", buffer.getvalue()
@@ -128,8 +133,8 @@ def _explain(error: Exception) -> tuple[HTTPStatus, str]:
             return error.status, str(error)
         case ValidationError():
             return HTTPStatus.BAD_REQUEST, describe(error)
-        case PairError() if not isinstance(error, ImageError):
+        case PairError():
             return HTTPStatus.BAD_REQUEST, str(error)
     log.error(error)
-    failure = "read an image" if isinstance(error, ImageError) else "save your answer"
-    return HTTPStatus.INTERNAL_SERVER_ERROR, f"the server cannot {failure}. Its terminal says why"
+    message = "the server cannot save your answer. Its terminal says why"
+    return HTTPStatus.INTERNAL_SERVER_ERROR, message

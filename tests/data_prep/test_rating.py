@@ -4,6 +4,8 @@ import json
 import subprocess
 from collections import Counter
 from contextlib import contextmanager
+from random import Random
+from unittest.mock import MagicMock
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -12,8 +14,10 @@ from PIL import PngImagePlugin
 from playwright.sync_api import expect
 
 from sics import load_rubric, read_pairs
+from sics.data_prep.rating import queue as queue_module
 from sics.data_prep.rating.questions import plan_questions
 from sics.data_prep.rating.queue import QuestionQueue, RaterRequest
+from sics.data_prep.rating.session import RatingSession
 from sics.data_prep.rating.store import AnswerStore
 from sics.images.loading import load_image
 from sics.judge_folder import kind_of
@@ -56,6 +60,26 @@ def ask(port, route, body=None, **headers):
     return json.loads(content) if body else content
 
 
+def settle(page):
+    expect(page.locator("body")).to_have_attribute("aria-busy", "false")
+
+
+def join(browser, port, name, key="", **options):
+    page = browser.new_page(**options)
+    page.goto(f"http://127.0.0.1:{port}/#key={key}")
+    page.get_by_label("Your name").fill(name)
+    page.keyboard.press("Enter")
+    settle(page)
+    return page
+
+
+def start_queue(pairs, overlap=0.0, choose=False):
+    """As a server starts it. Nothing is shared with an earlier queue but the files."""
+    rows, out = read_pairs(pairs), pairs.with_name("rated.jsonl")
+    questions, session = plan_questions(rows, choose, overlap, 0), RatingSession.beside(out)
+    return QuestionQueue(questions, AnswerStore(rows, out), load_rubric(), session)
+
+
 def unrated(path):
     return write_rows(path, [row | {"ratings": []} for row in read_lines(path)])
 
@@ -66,17 +90,6 @@ def test_three_raters_outlast_a_killed_server_and_their_file_trains_a_judge(
 ):
     pairs, port = unrated(blends(tmp_path / "pairs", range(5))), free_port()
     rated, given = pairs.parent / "rated.jsonl", {}
-
-    def settle(page):
-        expect(page.locator("body")).to_have_attribute("aria-busy", "false")
-
-    def join(browser, name):
-        page = browser.new_page()
-        page.goto(f"http://127.0.0.1:{port}")
-        page.get_by_label("Your name").fill(name)
-        page.keyboard.press("Enter")
-        settle(page)
-        return page
 
     def answer_at_once(pages):
         """Each rater's key goes out before any answer is awaited. Returns whether any had work."""
@@ -94,7 +107,7 @@ def test_three_raters_outlast_a_killed_server_and_their_file_trains_a_judge(
     pair_of = {q.token: q.pairs[0].id for q in plan_questions(read_pairs(pairs), False, 0.2, 0)}
     with chromium() as browser:
         with rating_server(pairs, port) as process:
-            pages = {name: join(browser, name) for name in ("Ana", "Bo", "Cy")}
+            pages = {name: join(browser, port, name) for name in ("Ana", "Bo", "Cy")}
             for _ in range(5):
                 answer_at_once(pages)
             process.kill()
@@ -105,7 +118,7 @@ def test_three_raters_outlast_a_killed_server_and_their_file_trains_a_judge(
 
         with rating_server(pairs, port):
             pages["Ana"].get_by_role("button", name="Try again").click()
-            pages["Cy"] = join(browser, " cy ")
+            pages["Cy"] = join(browser, port, " Cy ")
             expect(pages["Cy"].get_by_role("status")).to_contain_text("5 answered")
             pages["Cy"].keyboard.type("eToo dark, 0 of 5\n0")
             expect(pages["Cy"].get_by_role("status")).to_contain_text("6 answered")
@@ -207,10 +220,8 @@ def test_overwrite_replaces_other_pairs_but_still_resumes_the_same_ones(tmp_path
 
 
 def test_a_second_round_asks_only_the_people_who_have_not_rated(tmp_path):
-    pairs = read_pairs(write_rows(tmp_path / "pairs.jsonl", pair_rows(tmp_path)))
-    store = AnswerStore(pairs, tmp_path / "rated.jsonl")
-    queue = QuestionQueue(plan_questions(pairs, False, 0, 0), store, load_rubric())
-    assert [queue.resume(RaterRequest(rater=name))["left"] for name in "Ab"] == [0, 15]
+    queue = start_queue(write_rows(tmp_path / "pairs.jsonl", pair_rows(tmp_path)))
+    assert [queue.resume(RaterRequest(rater=name))["left"] for name in "ab"] == [0, 15]
 
 
 @pytest.mark.slow
@@ -266,3 +277,171 @@ def test_a_rubric_that_shows_the_prompt_compares_only_outputs_of_one_prompt(tmp_
         assert (view["left"], view["prompt"], view["references"]) == (1, "a", [])
         ask(port, "/answer", {"rater": "a", "question": view["question"], "choice": "tie"})
     assert [c.key for c in choices_in(read_pairs(tmp_path / "rated.jsonl"))] == [("s0-1", "s0-3")]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_answer_is_lost_to_restarts_undo_or_other_raters(seed, tmp_path, monkeypatch):
+    random, choose, names = Random(seed), bool(seed % 2), ["Ana", "Bo", "Cy"]
+    # With no lease, raters often have the same question, as they do after a long pause.
+    monkeypatch.setattr(queue_module, "_LEASE_SECONDS", 0 if seed < 4 else 1e9)
+    pairs = unrated(write_rows(tmp_path / "pairs.jsonl", pair_rows(tmp_path, subjects=4)))
+    queue, given, ever = start_queue(pairs, 0.3, choose), {}, set()
+    views = {name: queue.resume(RaterRequest(rater=name)) for name in names}
+
+    def answer(name, token, mark):
+        fields = {"choice": "left"} if choose else {"score": mark % 6}
+        request = RaterRequest(rater=name, question=token, explanation=str(mark), **fields)
+        views[name] = queue.answer(request)
+        given.setdefault((name, token), str(mark))
+        ever.add((name, token))
+
+    def stored():
+        rows = (
+            read_pairs(out)
+            if (out := tmp_path / "rated.jsonl").exists() and out.stat().st_size
+            else []
+        )
+        labels = [((p.id,), r) for p in rows for r in p.ratings]
+        labels += [(choice.key, choice.preference) for choice in choices_in(rows)]
+        tokens = {tuple(p.id for p in q.pairs): token for token, q in queue.questions.items()}
+        return sorted(((label.rater, tokens[ids]), label.explanation) for ids, label in labels)
+
+    for step in range(100):
+        name, chance = random.choice(names), random.random()
+        if chance < 0.15:
+            queue = start_queue(pairs, 0.3, choose)
+        elif chance < 0.5 and (token := views[name]["last"]):
+            for _ in range(random.choice([1, 2])):  # a request may be sent again
+                views[name] = queue.undo(RaterRequest(rater=name, question=token))
+            shown = views[name]["question"], views[name]["explanation"]
+            assert shown == (token, given.pop((name, token)))
+        elif chance < 0.6 and (token := views[name]["last"]):
+            answer(name, token, step)  # from a stale window
+        elif token := views[name]["question"]:
+            answer(name, token, step)
+        assert stored() == sorted(given.items())
+    for name in names:
+        views[name] = queue.resume(RaterRequest(rater=name))
+        while token := views[name]["question"]:
+            answer(name, token, 0)
+    assert stored() == sorted(given.items()) and given.keys() == ever
+    assert {token for _, token in given} == set(queue.questions)
+
+
+def test_a_restart_keeps_the_key_the_open_pairs_and_the_paths_and_notices_a_new_seed(
+    tmp_path, monkeypatch
+):
+    rows = [row | {"generated": str(tmp_path / row["generated"])} for row in pair_rows(tmp_path)]
+    pairs, out = unrated(write_rows(tmp_path / "pairs.jsonl", rows)), tmp_path / "new/rated.jsonl"
+    server = MagicMock()  # so that nothing listens on a shared address
+    monkeypatch.setattr("sics.data_prep.rating.commands.RatingServer", server)
+
+    def start(*flags):
+        result = sics("rate", pairs, f"--out={out}", "--host=0.0.0.0", "--overlap=0", *flags)
+        return result, server.call_args.args[2]
+
+    def question(site, name):
+        return site.queue.resume(RaterRequest(rater=name))["question"]
+
+    _, first = start()
+    opened, (_, second) = question(first, "Ana"), start()
+    assert first.key and second.key == first.key
+    assert question(second, "Bo") != opened == question(second, "Ana")
+    second.queue.answer(RaterRequest(rater="Ana", question=opened, score=3))
+    (row,) = read_lines(out)
+    assert row["generated"] in {r["generated"] for r in rows} and row["reference"][:3] == "../"
+    refused, _ = start("--seed=1")
+    assert refused.returncode == 2 and "started with --seed 0 --overlap 0" in refused.stderr
+    assert start("--seed=1", "--overwrite", "--api-key=mine")[1].key == "mine"
+    session = out.with_name(".rated.jsonl.session")
+    assert read_lines(out) == [row] and "mine" not in session.read_text()
+    assert session.stat().st_mode & 0o077 == 0
+
+
+@pytest.fixture(scope="class")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.mark.slow
+class TestPage:
+    @pytest.fixture
+    def pairs(self, tmp_path):
+        return unrated(write_rows(tmp_path / "pairs.jsonl", pair_rows(tmp_path, 4, each=2)))
+
+    @staticmethod
+    def press(page, keys):
+        for key in keys:
+            page.keyboard.press(key)
+            settle(page)
+
+    @staticmethod
+    def saved(pairs):
+        rows = read_pairs(pairs.with_name("rated.jsonl"))
+        return sorted((r.rater, r.score) for pair in rows for r in pair.ratings)
+
+    def test_no_namesake_stray_key_double_click_or_restart_costs_an_answer(self, browser, pairs):
+        port, flags = free_port(), ("--overlap=0", "--api-key=k")
+        with rating_server(pairs, port, *flags):
+            wrong = join(browser, port, "Kim", "ключ")
+            expect(wrong.get_by_role("alert")).to_contain_text("key is missing or wrong")
+            kim, other = (join(browser, port, name, "k") for name in ("Kim", "kim"))
+            expect(other.get_by_role("alert")).to_contain_text("already rates as Kim")
+            other.get_by_role("button", name="Continue as Kim").click()
+            expect(other.get_by_role("status")).to_contain_text("Kim: 0 answered")
+            kim.get_by_role("button", name="4").dblclick(delay=100)
+            settle(kim)
+            self.press(kim, ["Backspace"])
+            self.press(other, "1")
+            expect(other.locator("#notice")).to_contain_text("The first answer is kept")
+            assert self.saved(pairs) == [("Kim", 4)]
+        with rating_server(pairs, port, *flags):
+            bo, token = join(browser, port, "Bo", "k"), kim.evaluate("view.question")
+            assert bo.evaluate("view.question") != token
+            body = {"rater": "Cy", "question": token, "score": 0}
+            ask(port, "/answer", body, Authorization="Bearer k")
+            self.press(kim, "2u")
+            kim.reload()
+            expect(kim.locator("#notice")).to_contain_text("You took back your answer (2)")
+            assert kim.evaluate("view.question") == token
+            self.press(kim, "3")
+        assert self.saved(pairs) == [("Cy", 0), ("Kim", 3), ("Kim", 4)]
+
+    def test_a_lost_image_stops_nobody_and_the_rater_learns_what_is_saved(self, browser, pairs):
+        _, _, third, *_ = plan_questions(read_pairs(pairs), False, 0, 0)
+        with rating_server(pairs, port := free_port(), "--overlap=0"):
+            page = join(browser, port, "a")
+            page.route("**/images/**", lambda route: route.abort(), times=1)
+            self.press(page, "15")
+            expect(page.get_by_role("alert")).to_contain_text("Your answer is saved")
+            page.get_by_role("button", name="Try again").dispatch_event("click")
+            expect(page.get_by_role("status")).to_contain_text("1 answered")
+            third.pairs[0].generated.unlink()
+            self.press(page, "2")
+            expect(page.locator("#notice")).to_contain_text("is saved. A pair was skipped")
+            self.press(page, "33333")
+            expect(page.locator("#summary")).to_contain_text("cannot read an image: 1")
+        assert [score for _, score in self.saved(pairs)] == [1, 2, 3, 3, 3, 3, 3]
+
+    def test_on_a_phone_a_finger_pans_errors_are_seen_and_ties_count(self, browser, pairs):
+        phone = {"viewport": {"width": 360, "height": 480}, "has_touch": True, "is_mobile": True}
+        with rating_server(pairs, port := free_port(), "--choose", "--overlap=1"):
+            page = join(browser, port, "a", **phone)
+            frame, image = page.locator(".frame").first, page.locator("img").first
+            frame.tap()
+            box, before = frame.bounding_box(), image.bounding_box()
+            assert box["width"] > 280 and before["width"] > 3 * box["width"]
+            touch = page.context.new_cdp_session(page)
+            for kind, shift in ("Start", 0), ("Move", 30), ("Move", 60), ("End", None):
+                points = [] if shift is None else [{"x": 100 + shift, "y": box["y"] + 50}]
+                event = {"type": f"touch{kind}", "touchPoints": points}
+                touch.send("Input.dispatchTouchEvent", event)
+            assert image.bounding_box()["x"] - before["x"] == pytest.approx(60, abs=2)
+            page.route("**/answer", lambda route: route.abort(), times=1)
+            page.get_by_role("button", name="No difference").tap()
+            expect(page.get_by_role("alert")).to_be_in_viewport(ratio=1)
+            assert page.evaluate("scrollY") > 100
+            self.press(page, "tttt")
+            self.press(page := join(browser, port, "b"), "ttta")
+            expect(page.locator("#summary")).to_contain_text("75% of the time (3 of 4)")
