@@ -12,9 +12,10 @@ from typing import get_args
 import numpy as np
 
 from sics.images.duplicates import ImageIndex
-from sics.io.files import staged
-from sics.io.outputs import claim
-from sics.pairs import read_pairs, scale_of
+from sics.io.files import file_digest, staged
+from sics.io.jsonl import to_lines
+from sics.io.outputs import NOT_OURS, claim, has_signature, protect
+from sics.pairs import absolute_paths, pair_row, read_pairs, scale_of
 from sics.preferences import labelled
 from sics.records import Pair, Rating, Source, ground_truth
 from sics.reports.html import (
@@ -24,35 +25,38 @@ from sics.reports.html import (
     Phrase,
     Picture,
     Section,
+    TableBlock,
     joined,
     render_page,
 )
 from sics.reports.tables import Table
 from sics.rubric import Rubric
+from sics.runtime.logs import counted, log
 from sics.statistics import krippendorff_alpha, nearest_whole, rescale
 from sics.subjects import similar_name_key, subject_of
 
+from .cleaning import clean
 from .sft.examples import RubricNames, Rubrics, target, unusable
 from .usable import unusable_references
 
 # These would stop a build or invalidate a test result. The other kinds only need a review.
 PROBLEMS = ("unusable pair", "unreadable image", "leak")
-_KEEP_ONE = "Keep one of these images. Remove the pairs that use the others, or point them at it."
+_CHECK_PATHS = "Check that each of these pairs names the image that it should."
 ADVICE = {
     "unusable pair": "Correct each of these rows, or remove it.",
     "unreadable image": "Replace the image or correct its path. Otherwise remove these pairs.",
     "leak": "Keep the test file as it is. Remove these pairs from the training file.",
     "subject with two names": "If they are one subject, keep one name and rename the other pairs.",
-    "duplicate pair": "Keep the first pair, and move the others' ratings to it. Remove the others.",
-    "exact duplicate": _KEEP_ONE,
-    "near duplicate": f"If they show the same picture: {_KEEP_ONE}",
-    "explanation": "Keep the pair. Correct the score or the explanation, whichever is wrong.",
-    "skew": "Keep all pairs. Rate more pairs that have the rare scores.",
-    "rater": "Keep the pairs. Go through the rubric with this rater, or remove their ratings.",
+    "duplicate pair": "One pair is enough. It can take the ratings of the others.",
+    "exact duplicate": _CHECK_PATHS,
+    "near duplicate": f"If they show the same picture: {_CHECK_PATHS}",
+    "explanation": "Correct the score or the explanation, whichever is wrong.",
+    "skew": "Rate more pairs that have the rare scores.",
+    "rater": "Go through the rubric with this rater, or remove their ratings.",
 }
-"""For each kind: what to keep, and what to remove."""
 SHEET_FILE = "suspects.html"
 FINDINGS_FILE = "findings.csv"
+CLEANED_FILE = "cleaned.jsonl"
 _MAX_PICTURED_PER_KIND = 60
 _MAX_SHOWN_PER_FINDING = 6
 _MIN_PAIRS = 20
@@ -89,6 +93,8 @@ class CheckReport:
     """Krippendorff's α among the raters of each source, and among all if there are several."""
     findings: dict[str, list[Finding]]
     """By kind, problems first."""
+    removed: dict[str, str]
+    """By id: why a pair is not in the cleaned file."""
 
 
 def check_pairs(
@@ -103,13 +109,14 @@ def check_pairs(
 
     Args:
         pairs: A pairs file.
-        out: The folder for `suspects.html`, which shows the images, and `findings.csv`.
+        out: The folder for `suspects.html`, which shows the images, `findings.csv`, and
+            `cleaned.jsonl`, which has the pairs to keep if any should be removed.
         test: A pairs file whose subjects and images must not appear in `pairs`.
         rubric: The rubric or rubrics, as for `build_dataset`.
         overwrite: Allow other work in `out` to be replaced.
 
     Returns:
-        A summary, the agreement among raters, and the findings by kind.
+        A summary, the agreement among raters, the findings by kind, and the pairs to remove.
 
     Example:
         >>> report = sics.check_pairs("pairs.jsonl", "check", test="test.jsonl")
@@ -118,10 +125,12 @@ def check_pairs(
     pairs, out, test = Path(pairs), Path(out), Path(test) if test else None
     files, inputs = (out / FINDINGS_FILE, out / SHEET_FILE), filter(None, [pairs, test])
     with claim(*files, inputs=inputs, overwrite=overwrite, signature='"line","finding"'):
-        return _check(pairs, out, test, rubric)
+        return _check(pairs, out, test, rubric, overwrite)
 
 
-def _check(pairs: Path, out: Path, test: Path | None, rubric: RubricNames) -> CheckReport:
+def _check(
+    pairs: Path, out: Path, test: Path | None, rubric: RubricNames, overwrite: bool
+) -> CheckReport:
     rubrics = Rubrics(rubric)
     rows, test_rows = read_pairs(pairs), read_pairs(test) if test else []
     groups = rubrics.group(rubrics.one_per_pair(rows))
@@ -139,16 +148,67 @@ def _check(pairs: Path, out: Path, test: Path | None, rubric: RubricNames) -> Ch
         for own, group in groups.items()
         for panel, alpha in _alphas(group).items()
     }
-    report = CheckReport(_summary(rows, groups, alphas), alphas, findings)
-    page = render_page(f"Problems and suspects in {pairs.name}", _page(report))
-    with staged(out, last=FINDINGS_FILE) as scratch:
+    duplicates = (finding.pairs for finding in findings.get("duplicate pair", []))
+    kept, removed = clean(rows, _problems_by_id(rows, unsorted), duplicates)
+    report = CheckReport(_summary(rows, groups, alphas), alphas, findings, removed)
+    cleaned = out / CLEANED_FILE
+    is_input = cleaned.resolve() in {path.resolve() for path in (pairs, test) if path}
+    # The sheet records the cleaned file's digest, so that a user's edits are never replaced.
+    is_ours = has_signature(out / SHEET_FILE, _stamp(cleaned))
+    if (is_offered := bool(removed and kept) and not is_input) and cleaned.exists() and not is_ours:
+        protect(cleaned, f"{NOT_OURS} as it is", overwrite)
+    page = render_page(f"Problems and suspects in {pairs.name}", _page(report, rows, is_offered))
+    is_stale = is_ours and not (is_offered or is_input)
+    with staged(out, last=FINDINGS_FILE, remove=[cleaned] if is_stale else []) as scratch:
+        if is_offered:
+            absolute = absolute_paths(pairs)
+            lines = to_lines(pair_row(pair, out, absolute) for pair in kept)
+            (scratch / CLEANED_FILE).write_text(lines, encoding="utf-8")
+            page += _stamp(scratch / CLEANED_FILE)
+        elif is_ours and is_input:
+            page += _stamp(cleaned)
         (scratch / SHEET_FILE).write_text(page, encoding="utf-8", errors="backslashreplace")
         (scratch / FINDINGS_FILE).write_text(_table(report).csv(), "utf-8", "backslashreplace")
+    if is_offered:
+        log.info(f"The file without the {counted(len(removed), 'pair')} to remove: {cleaned}")
     return report
 
 
-def _page(report: CheckReport) -> Iterator[Block]:
+def _stamp(cleaned: Path) -> str:
+    return f"<!-- {CLEANED_FILE} {file_digest(cleaned)} -->\n"
+
+
+def _problems_by_id(rows: Sequence[Pair], findings: Iterable[Finding]) -> dict[str, str]:
+    """An unusable pair's finding starts with its line. Others may include the test file's pairs."""
+    kinds: dict[int | str, str] = {}
+    for finding in (finding for finding in findings if finding.is_problem):
+        for key in [*map(id, finding.pairs), *re.findall(r"^.*?:\d+(?=: )", finding.text)]:
+            kinds.setdefault(key, finding.kind)
+    return {p.id: kind for p in rows if (kind := kinds.get(id(p)) or kinds.get(p.origin))}
+
+
+def _removals(report: CheckReport, rows: Sequence[Pair], is_offered: bool) -> Iterator[Block]:
+    yield Heading(f"Pairs to remove: {len(report.removed)}")
+    if is_offered:
+        yield Paragraph(
+            f"{CLEANED_FILE} is your file without them. A duplicate's ratings are moved to the "
+            "pair that stays, unless that rater has rated both. Your own file is unchanged.",
+            style="plain",
+        )
+    lines = [
+        (pair.id, pair.origin.rpartition(":")[2], reason)
+        for pair in rows
+        if (reason := report.removed.get(pair.id))
+    ]
+    yield TableBlock(Table(["Pair", "Line", "Reason"], lines), max_rows=len(lines))
+
+
+def _page(report: CheckReport, rows: Sequence[Pair], is_offered: bool) -> Iterator[Block]:
+    removed = {id(pair) for pair in rows if pair.id in report.removed}
     yield Section("stack", list(map(Paragraph, report.summary)))
+    if is_offered:
+        link, count = Phrase("a", CLEANED_FILE, CLEANED_FILE), counted(len(removed), "pair")
+        yield Paragraph(link, f" leaves out the {count} listed at the end.", style="plain")
     if not report.findings:
         yield Paragraph("Nothing was found.", style="plain")
     for is_problem, kinds in groupby(report.findings, key=lambda kind: kind in PROBLEMS):
@@ -167,18 +227,20 @@ def _page(report: CheckReport) -> Iterator[Block]:
                     f"The first {_MAX_PICTURED_PER_KIND} are shown here. "
                     f"{FINDINGS_FILE} lists all of them."
                 )
-            yield Section("grid", list(map(_card, findings[:_MAX_PICTURED_PER_KIND])))
+            yield Section("grid", [_card(f, removed) for f in findings[:_MAX_PICTURED_PER_KIND]])
+    if removed:
+        yield from _removals(report, rows, is_offered)
 
 
-def _card(finding: Finding) -> Block:
+def _card(finding: Finding, removed: set[int]) -> Block:
     photos = [Picture(image, image.name) for image in finding.images[:_MAX_SHOWN_PER_FINDING]]
     blocks: list[Block] = [Section("photos", photos), Paragraph(finding.text, style="plain")]
-    for place, pair in enumerate(finding.pairs[:_MAX_SHOWN_PER_FINDING]):
-        actions = {"duplicate pair": "Remove " if place else "Keep ", "leak": "Remove "}
+    for pair in finding.pairs[:_MAX_SHOWN_PER_FINDING]:
+        action = "Remove " if id(pair) in removed else "Keep " * (finding.kind == "duplicate pair")
         score = f"score {round(pair.mean_rating, 2):g}" if pair.ratings else "no score"
         file, _, line = pair.origin.rpartition(":")
         text = joined(pair.id, score, f"{Path(file).name}, line {line}")
-        blocks.append(Paragraph(Phrase("strong", actions.get(finding.kind, "")), text))
+        blocks.append(Paragraph(Phrase("strong", action), text))
     if more := finding.pairs[_MAX_SHOWN_PER_FINDING:]:
         blocks.append(Paragraph(f"and {len(more)} more, in {FINDINGS_FILE}"))
     return Section("problem" if finding.is_problem else "suspect", blocks)

@@ -85,7 +85,7 @@ def not_submitted(fields: Fields, columns: Iterable[str], status: str = "") -> s
 def _without_prefixes(table: InputTable, layout: ReadOptions) -> dict[str, str]:
     """New names for columns such as `Input.reference`. `Input.score` is not a rater's answer."""
     given = set(map(plain_name, [*layout.columns.values(), *layout.raters]))
-    taken, names = {*map(field_named, table.columns), *layout.columns, None}, {}
+    taken, names = {*map(field_named, table.columns), *layout.columns, None}, dict[str, str]()
     for column, spelling in table.spellings.items():
         if column not in given and (match := _PREFIX.fullmatch(spelling)):
             field, is_input = field_named(name := plain_name(match[2])), match[1].lower() == "input"

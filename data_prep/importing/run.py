@@ -220,7 +220,7 @@ def _refuse_unreadable(summary: ImportSummary, origins: dict[str, list[str]]) ->
     """A pair with a broken image cannot be rated or scored. If it has a label, that is kept."""
     (index := QuickFingerprints()).check(summary.pairs)
     errors = {path: error for path, error in index.errors.items() if os.path.isfile(path)}  # noqa: PTH113
-    kept, refused = {pair.id for pair in labelled(summary.pairs)}, {}
+    kept, refused = {pair.id for pair in labelled(summary.pairs)}, dict[str, str]()
     for pair in summary.pairs:
         error = next((errors[image] for image in pair.images if image in errors), None)
         if error and pair.id not in kept:

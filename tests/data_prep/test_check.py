@@ -5,11 +5,12 @@ from random import Random
 import pytest
 from PIL import Image, ImageOps
 
-from sics import Pair, check_pairs
+from sics import InputError, Pair, check_pairs, read_pairs
 from sics.data_prep.checks import check_ratings
 from sics.rubric import load_rubric
 from sics.statistics import krippendorff_alpha
 from tests.helpers import pair_rows, rating, sics, write_rows
+from tests.pages import MARKUP, offline_page
 
 
 def copy(folder, name, change, new):
@@ -144,3 +145,45 @@ def test_the_sheet_tells_problems_from_suspects_and_says_what_to_keep(tmp_path):
     problems, suspects = text.split("Suspects Look at these")
     assert "lost · score 2 · pairs.jsonl, line 8" in problems
     assert "Keep s0-1 · score 1 · pairs.jsonl, line 1 Remove twin" in suspects
+
+
+@pytest.fixture
+def flawed(tmp_path):
+    """The first of three duplicates is a leak. The test file's broken pair has a good pair's id."""
+    rows, test = pair_rows(tmp_path, subjects=2), pair_rows(tmp_path, subjects=1, first=8)
+    twin = rows[0] | {"id": "twin"}
+    third = rows[0] | {"id": MARKUP, "ratings": [rating(5), rating(3, rater="b")]}
+    rows[0] |= {"other_subjects": ["s8"]}
+    rows[1] |= {"ratings": [rating(9)]}
+    test[0] |= {"id": "s1-1", "generated": "gone.png"}
+    pairs = write_rows(tmp_path / "pairs.jsonl", [*rows, twin, third])
+    return pairs, tmp_path / "out", write_rows(tmp_path / "test.jsonl", test)
+
+
+def test_the_cleaned_file_has_no_finding_and_a_users_edit_of_it_is_kept(flawed):
+    (_, out, test), checked = flawed, check_pairs(*flawed)
+    assert checked.removed == {"s0-1": "leak", "s0-2": "unusable pair", MARKUP: "duplicate of twin"}
+    kept = read_pairs(cleaned := out / "cleaned.jsonl")
+    assert [pair.id for pair in kept] == ["s0-3", "s1-1", "s1-2", "s1-3", "twin"]
+    assert [(r.rater, r.score) for r in kept[-1].ratings] == [("a", 1), ("b", 3)]
+    assert (
+        check_pairs(cleaned, out).findings == {} and check_pairs(cleaned, out, test).removed == {}
+    )
+    check_pairs(*flawed)
+    cleaned.write_text(cleaned.read_text().replace("twin", "mine"))
+    with pytest.raises(InputError, match="--overwrite"):
+        check_pairs(*flawed)
+    check_pairs(*flawed, overwrite=True)
+    check_pairs(write_rows(test, pair_rows(test.parent)), out)
+    assert not cleaned.exists()
+
+
+@pytest.mark.slow
+def test_the_sheet_gives_each_pair_one_verdict_and_lists_all_to_remove(flawed):
+    removed = check_pairs(*flawed).removed
+    with offline_page(flawed[1] / "suspects.html", 390) as page:
+        lines = page.locator("p:has(strong)").all_inner_texts()
+        verdicts = {line.split(" · ")[0] for line in lines if line.startswith(("Keep", "Remove"))}
+        assert verdicts == {"Remove s0-1", "Keep twin", f"Remove {MARKUP}"}
+        assert page.locator("td:first-child").all_inner_texts() == list(removed)
+        assert page.get_by_role("link").get_attribute("href") == "cleaned.jsonl"
