@@ -45,6 +45,7 @@ _RESPONDENT_COLUMNS = (
     "recipientemail",
     *WORKER_COLUMNS,
     *RESPONSE_COLUMNS,
+    "response_id",
 )
 _SEEN_AND_UNANSWERED = "-99"
 _ORDINAL = re.compile(r"(?:rank\s*#?|#)\s*(\d+)|(\d+)\s*(?:st|nd|rd|th)\b.*", re.IGNORECASE)

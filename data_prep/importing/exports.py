@@ -11,7 +11,7 @@ from sics.errors import InputError, PairError
 from sics.io.spreadsheets import Fields, InputTable, as_text, is_blank, is_summary, plain_name
 
 from .answer_lists import RESPONSES
-from .columns import RESPONSE_COLUMNS, STATUS, LeftOutError, ReadOptions, field_named
+from .columns import STATUS, LeftOutError, ReadOptions, field_named
 
 _PREFIX = re.compile(r"(input|answer|output)[.:](.+?)(?:\.label)?", re.IGNORECASE)
 _ANSWER_FIELDS = ("score", "explanation", "winner", "rank")
@@ -65,7 +65,7 @@ def not_submitted(fields: Fields, columns: Iterable[str], status: str = "") -> s
         if not isinstance(cell := fields.get(name), str | int | float) or is_blank(cell):
             continue
         value = plain_name(as_text(cell))
-        if name == STATUS and value.isdecimal() and fields.keys() & RESPONSE_COLUMNS:
+        if name == STATUS and value.isdecimal() and fields.keys() >= {"startdate", "responseid"}:
             is_bad: object = int(value[:9]) & _SURVEY_FLAGS
         elif _BAD_FLAG.fullmatch(name):
             is_bad = value in ("true", "yes", "1", "x")

@@ -35,11 +35,9 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _FENCE = re.compile(r"\s*(```+|~~~+)\s*\w*\s*")
-# A Markdown table's rule, or a survey's row of internal ids.
-_UNDER_HEADER = re.compile(r":?-+:?|\{\s*[\"']ImportId.*")
 _SUMMARY = re.compile(
     r"(grand_|sub_?|overall_)?(totals?|sum|mean|average|avg|median|overall|count|std|stdev|std_dev"
-    r"|sd|summe|gesamt|mittelwert|moyenne|promedio|totale|итого|合计|总计|合計|平均|平均值)"
+    r"|summe|gesamt|mittelwert|moyenne|promedio|totale|итого|合计|总计|合計|平均|平均值)"
     r"(_(score|rating)s?)?(_n_\d+)?"
 )
 _FILE_NAME = rf"\.(?:{'|'.join(suffix[1:] for suffix in sorted(SUFFIXES))})\b"
@@ -111,8 +109,10 @@ def images_named(cell: object) -> list[str]:
 
 def is_summary(cells: Iterable[object]) -> bool:
     """Whether a sheet's row is a total or an average of other rows."""
-    label, *others = [cell for cell in cells if not is_blank(cell)] or [""]
-    return bool(_SUMMARY.fullmatch(plain_name(str(label)))) and not any(map(images_named, others))
+    texts = [cell.strip() for cell in cells if isinstance(cell, str)]
+    words = [t for t in texts if re.match(r"[*_]*[^\W\d]", t) and t.casefold() not in _NO_VALUE]
+    is_labelled = words and all(_SUMMARY.fullmatch(plain_name(word)) for word in words)
+    return bool(is_labelled) and not any(map(images_named, texts))
 
 
 @dataclass(frozen=True)
@@ -231,7 +231,10 @@ def find_table(path: Path, lines: Iterator[Line], known: Container[str]) -> Inpu
 
 
 def _is_under_header(cells: Sequence[object]) -> bool:
-    return all(_UNDER_HEADER.fullmatch(text) for cell in cells if (text := as_text(cell)))
+    """Whether it is a Markdown table's rule, or a survey's row of internal ids."""
+    texts = list(filter(None, map(as_text, cells)))
+    is_rule = all(re.fullmatch(":?-+:?", text) for text in texts)
+    return is_rule or any(re.match(r"\{\W*ImportId", text) for text in texts)
 
 
 def _has_titles(header: Sequence[object], rows: Sequence[Sequence[object]]) -> bool:

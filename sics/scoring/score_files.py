@@ -75,7 +75,8 @@ def _from_table(path: Path, name: str, pair_ids: set[str]) -> list[Score]:
     ids: set[str] = set()
 
     def parse_row(origin: str, cells: dict[str, str]) -> Score | None:
-        if is_summary(cells.values()) and cells.get(id_column) not in pair_ids:
+        label = [cells[id_column]] if id_column in cells else cells.values()
+        if is_summary(label) and cells.get(id_column) not in pair_ids:
             log.info(f"Left out {origin}, which is a total or an average.")
             return None
         details = cells if score_column == "score" else {}

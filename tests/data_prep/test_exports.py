@@ -211,3 +211,9 @@ def test_an_annotation_that_a_reviewer_rejected_is_left_out(folder):
     answers = [{"completed_by": n, "result": result, "last_action": a} for n, a in actions.items()]
     task = {"id": 1, "data": {"generated": f"{SITE}/img/dog_0.png"}, "annotations": answers}
     assert scores(imported(folder, [task], "t.jsonl")) == [("dog_0", "ann", 4)]
+
+
+def test_ordinary_rows_are_not_taken_for_totals_or_trials(folder):
+    rows = [["generator", "id", "score", "respondent_id", "status"]]
+    rows += [["SD", 1, 2, 7, 1], ["Overall", "b", 2, 7, 2]]
+    assert [pair.id for pair in imported(folder, rows).pairs] == ["1", "b"]

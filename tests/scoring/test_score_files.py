@@ -23,6 +23,7 @@ def predictions(folder, replies, labels=(1, 4, 2)):
         "id,score\n0,0.5\n1,\n",
         "\ufeffMy scores\r\n\r\n ID ;Score;\r\n0;0,5;\r\n1;N/A;\r\n",
         "id\tscore\tClipI\n0\t9\t.5\n1\t9\tnan\n",
+        "score,id\n0.5,0\n,1\n0.5,Total\n",
         "```csv\nid,score\n0,0.5\n1,\nTotal,0.5\nMean (n=1):,0.5\n```\n",
         "| id | score |\n|:--|--:|\n| 0 | 0.5 |\n| 1 | |\n| **Average** | 0.5 |\n",
     ],
