@@ -12,7 +12,7 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from PIL.Image import Image, radial_gradient
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse
@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from sics.chat.prompts import check_references, fewest_references
 from sics.chat.protocol import ChatRequest, Completion, read_completion, request_body
 from sics.errors import PairError, attempt
-from sics.images.copies import copy_score
+from sics.images.copies import COPY_THRESHOLD, copy_score
 from sics.images.loading import data_url
 from sics.judges.conversation import advance, converse
 from sics.records import Verdict
@@ -67,6 +67,26 @@ async def _wait_forever() -> Message:
 
 def _encode(body: object) -> bytes:
     return json.dumps(body).encode()
+
+
+def _reporting(copied: float | None, send: Send) -> Send:
+    """Add the copy score to a completion, or to the first chunk of a stream."""
+    if copied is None:
+        return send
+    fields = _encode({"copy_score": copied, "is_copy": copied > COPY_THRESHOLD})[:-1] + b", "
+    is_due = False
+
+    async def send_with_fields(message: Message) -> None:
+        nonlocal is_due
+        if message.get("status") == 200:
+            is_due, headers = True, MutableHeaders(scope=message)
+            if length := headers.get("content-length"):
+                headers["content-length"] = str(int(length) + len(fields) - 1)
+        elif is_due and b"{" in message.get("body", b""):
+            is_due, message["body"] = False, message["body"].replace(b"{", fields, 1)
+        await send(message)
+
+    return send_with_fields
 
 
 @dataclass(frozen=True)
@@ -220,8 +240,8 @@ class Gateway:
             async with self._admission.admit(request, load) as loaded:
                 await (await self._score(loaded, engine))(request.scope, request.receive, send)
         else:
-            async with self._admission.admit(request, self._prepare_chat_body) as content:
-                await engine.post(path, content, send)
+            async with self._admission.admit(request, self._prepare_chat_body) as (content, copied):
+                await engine.post(path, content, _reporting(copied, send))
 
     async def _score(self, loaded: _LoadedPairs, engine: EngineClient) -> JSONResponse:
         model, verdicts = loaded.model, []
@@ -279,7 +299,7 @@ class Gateway:
         pixels = max(map(count_pixels, [list(held.values()), *(pair.images for pair in pairs)]))
         return loaded, pixels + len(body.prompt or "")
 
-    def _prepare_chat_body(self, content: bytes) -> tuple[bytes, int]:
+    def _prepare_chat_body(self, content: bytes) -> tuple[tuple[bytes, float | None], int]:
         body = read_json(content)
         count_text(body.get("model"))  # before an error quotes it
         body["model"] = self._find_model(body.get("model")).name
@@ -287,8 +307,8 @@ class Gateway:
         characters = count_text(body, sum(len(image["url"]) for image in images))
         for name in body.keys() & _UNSUPPORTED:
             raise PairError(f"{name} is not supported. Use structured_outputs.choice.")
-        pixels = self._images.rewrite(body["messages"])
-        return json.dumps(body).encode(), pixels + characters
+        pixels, copied = self._images.rewrite(body["messages"])
+        return (_encode(body), copied), pixels + characters
 
     def _find_model(self, name: object) -> ServedModel:
         models = self._config.models

@@ -15,6 +15,7 @@ from starlette.datastructures import Headers
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from sics.errors import PairError
+from sics.images.copies import copy_score
 from sics.images.loading import data_url
 from sics.references import Reference, as_reference, load_reference, references_in_order
 from sics.vlm.families import family_of
@@ -50,10 +51,6 @@ class RequestImageLoader:
         self._max_pixels = config.models[0].prompting.max_pixels
         self._crop = load_cropper(config.models[0].prompting)
 
-    def load(self, sources: Sequence[str | bytes | Reference]) -> list[Image]:
-        """Load the images as the model sees them."""
-        return self.fit(self.decode_all(sources))
-
     def decode_all(self, sources: Sequence[str | bytes | Reference]) -> list[Image]:
         if len(sources) > MAX_IMAGES:
             raise PairError(f"a request can have at most {MAX_IMAGES} images, not {len(sources)}")
@@ -74,13 +71,21 @@ class RequestImageLoader:
         family, cropped = self._family, self._crop(images, marked)
         return [family.resize(image, self._max_pixels) for image in cropped] if family else cropped
 
-    def rewrite(self, messages: object) -> int:
-        """Clean chat messages and load their images, in place. Returns the number of pixels."""
+    def rewrite(self, messages: list[dict[str, Any]]) -> tuple[int, float | None]:
+        """Clean chat messages and load their images, in place.
+
+        Returns the number of pixels, and the copy score of the last image against the others in
+        its message, if there are any.
+        """
         parts = clean_messages(messages)
-        images = self.load([part["url"] for part in parts])
+        decoded = self.decode_all([part["url"] for part in parts])
+        counts = [len(clean_messages([message])) for message in messages]
+        count = next(filter(None, reversed(counts)), 0)
+        copied = copy_score(decoded[-count:-1], decoded[-1]) if count > 1 else None
+        images = self.fit(decoded)
         for part, image in zip(parts, images, strict=True):
             part["url"] = data_url(image, compress=False)
-        return count_pixels(images)
+        return count_pixels(images), copied
 
     def _resolve(self, source: str | bytes) -> bytes | Path:
         if isinstance(source, bytes):

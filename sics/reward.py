@@ -23,11 +23,11 @@ PromptBatch = str | Sequence[str] | None
 
 
 class Reward:
-    """A judge's score, mapped onto 0 to 1, less a penalty for a copy of a reference.
+    """A judge's score, mapped onto 0 to 1, less `copy_penalty` times its `copy_score`.
 
     Args:
         judge: A `Judge`, or anything that `sics.load_judge` takes.
-        copy_penalty: What a copy loses. With 1, no copy beats an image that is not a copy.
+        copy_penalty: What a sure copy loses. With 1, it never earns more than 0.
         unscored: The reward of an image that cannot be scored. With None, a `PairError` is raised.
 
     Example:
@@ -55,7 +55,7 @@ class Reward:
             references: One reference for all images, or a batch with one entry per image. An entry
                 may be a list of several references.
             images: A tensor or an array with four dimensions, or a list of images.
-            prompts: One prompt, or one per image, if the judge's rubric reads it.
+            prompts: One prompt, or one per image. Refused unless the judge's rubric reads it.
 
         Returns:
             One float32 per image. For tensors, it is a tensor on their device, without a gradient.
@@ -77,7 +77,7 @@ class Reward:
         Args:
             references: The subject's reference, or a list of its references.
             images: The candidates, as for calling the reward.
-            prompt: Their prompt, if the judge's rubric reads it.
+            prompt: Their prompt. Refused unless the judge's rubric reads it.
 
         Returns:
             One of `images`, unchanged.
@@ -113,6 +113,12 @@ class Reward:
     def _rewards(
         self, references: ReferenceBatch, images: list[Any], prompts: PromptBatch
     ) -> list[float]:
+        if prompts is not None and not self.judge.reads_prompt:
+            raise InputError(
+                f"{self.judge.name} does not read prompts, so they would not change its reward. "
+                "Leave them out and add a reward for following the prompt, or use a judge whose "
+                "rubric reads them."
+            )
         if len(split_by_subject(as_batch(references))) > 1:  # type: ignore[arg-type]
             raise InputError(
                 "the references name several subjects. If every image shows them all, nest them "

@@ -1,6 +1,8 @@
 """`sics.Reward`, and the copy flag that it depends on."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -79,6 +81,20 @@ def test_references_and_prompts_are_shared_or_one_per_image():
         reward([OTHER, REFERENCE], IMAGES)
 
 
+def test_prompts_that_the_judge_would_ignore_are_refused():
+    reward = sics.Reward(Corner())
+    with pytest.raises(sics.InputError, match="Corner does not read prompts"):
+        reward(REFERENCE, IMAGES, prompts="dog")
+    with pytest.raises(sics.InputError, match="does not read prompts"):
+        reward.best(REFERENCE, IMAGES, prompt="dog")
+
+
+def test_the_penalty_follows_the_copy_score_or_the_flag_of_a_stored_row_without_one():
+    rows = [{"copy_score": 0.25}, {"is_copy": True}, {}, {"copy_score": "another tool's"}]
+    verdicts = [sics.Verdict(score=5, **row) for row in rows]
+    assert list(map(sics.Reward(Corner()).of, verdicts)) == [0.75, 0, 1, 1]
+
+
 def test_an_image_without_a_score_raises_unless_it_has_a_stated_reward():
     images = tensors(*IMAGES)
     images[2] = math.nan
@@ -135,6 +151,20 @@ def test_the_manuals_examples_run_on_lite(siglip, tmp_path, monkeypatch):
     exec(manual_code("python-api.md", "reward.of"), names)
     assert (names["rewards"], names["copies"]) == (pytest.approx(first, abs=1e-5), 1)
     assert '"is_copy": true' in helpers.sics("score", "ref.png", "ref.png").stdout
+
+
+def test_the_manuals_training_loops_run_on_lite(siglip):
+    exec(manual_code("python-api.md", "def sics_score"), names := {})
+    score = names["sics_score"](torch.device("cpu"))
+    batch = tensors(REFERENCE, OTHER).bfloat16(), ["a dog"] * 2, [{"reference": REFERENCE}] * 2
+    with ThreadPoolExecutor(2) as threads:  # as Flow-GRPO calls it
+        (first, details), (second, _) = threads.map(lambda _: score(*batch), range(2))
+    assert first[0] <= 0 <= first[1] and torch.equal(first, second) and details == {}
+
+    exec(manual_code("python-api.md", "def log_identity"), names)
+    names["log_identity"](accelerator := Mock(), [textured(2), REFERENCE], [REFERENCE, OTHER], 7)
+    figures = {"validation/identity": pytest.approx(2.5, abs=2.5), "validation/copy_score": 0.5}
+    accelerator.log.assert_called_once_with(figures, step=7)
 
 
 def test_scores_past_the_assumed_scale_are_refused_and_not_clipped():

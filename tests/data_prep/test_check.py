@@ -9,7 +9,7 @@ from sics import InputError, Pair, check_pairs, read_pairs
 from sics.data_prep.checks import check_ratings
 from sics.rubric import load_rubric
 from sics.statistics import krippendorff_alpha
-from tests.helpers import pair_rows, rating, sics, write_rows
+from tests.helpers import pair_rows, rating, sics, textured, write_rows
 from tests.pages import MARKUP, offline_page
 
 
@@ -45,6 +45,14 @@ def test_planted_faults_are_found_and_nothing_else(tmp_path):
         "near duplicate": [["s2-1", "s5-3"]],
     }
     assert (tmp_path / "out/suspects.html").read_text().count("data:image/jpeg") > 12
+
+
+def test_a_cropped_test_image_is_a_leak(tmp_path):
+    rows, test = pair_rows(tmp_path, subjects=2), pair_rows(tmp_path, subjects=2, first=8)
+    textured(0, (300, 300)).save(tmp_path / test[0]["generated"])
+    textured(0, (300, 300)).crop((0, 40, 240, 300)).save(tmp_path / rows[1]["generated"])
+    files = write_rows(tmp_path / "p.jsonl", rows), write_rows(tmp_path / "test.jsonl", test)
+    assert ids(check_pairs(files[0], tmp_path / "out", files[1]), "leak") == [["s0-2"]]
 
 
 def test_a_problem_fails_the_gate_and_users_text_stays_text(tmp_path):

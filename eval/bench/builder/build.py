@@ -10,7 +10,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Literal
 
-import numpy as np
 from PIL import ImageOps
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator
 
@@ -18,7 +17,7 @@ from sics.chat.endpoint import Endpoint
 from sics.chat.prompts import json_objects
 from sics.chat.protocol import ChatRequest
 from sics.errors import ImageError, InputError, NoScoreError, describe
-from sics.images.duplicates import group_copies, thumbnail
+from sics.images.duplicates import Sketch, group_copies
 from sics.images.folders import photos_by_subject
 from sics.images.loading import load_image
 from sics.io.files import check_outputs, staged, write_text
@@ -213,9 +212,9 @@ def _rejection_reason(annotation: PhotoAnnotation, filters: Filters) -> str | No
 
 
 def _copies(crops: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
-    thumbnails = np.array([thumbnail(load_image(crop, 128 * 128)) for crop in crops.values()])
+    sketches = [Sketch.of(load_image(crop, 128 * 128)) for crop in crops.values()]
     first: dict[int, str] = {}
-    for subject, group in zip(crops, group_copies(thumbnails), strict=True):
+    for subject, group in zip(crops, group_copies(sketches), strict=True):
         if first.setdefault(group, subject) != subject:
             yield subject, first[group]
 
