@@ -15,7 +15,7 @@ from sics.errors import InputError
 from sics.io.hub import ModelFiles
 from sics.io.jsonl import read_json
 
-Family = Literal["siglip", "dinov2"]
+Family = Literal["siglip", "dinov2", "siglip text"]
 Arithmetic = Literal["fp32", "int8", "rotated int8"]
 """On ONNX Runtime. `rotated int8` rounds far less, but version 2's scores depend on `int8`."""
 _POOLING_LAYERS = ("attention.out_proj", "layernorm", "mlp.fc1", "mlp.fc2")
@@ -77,8 +77,8 @@ class BackboneSpec:
         return scaled.astype(np.float32)
 
 
-class VisionWeights:
-    """Reads the vision model's tensors one at a time, by their names inside that model."""
+class Weights:
+    """Reads tensors one at a time. Those of a vision tower have their names inside that tower."""
 
     def __init__(self, files: ModelFiles) -> None:
         self._places = {
@@ -115,7 +115,7 @@ class AttentionPooling:
     """SigLIP's summary of an image's patches. It is quick, so every runtime shares it in fp32."""
 
     def __init__(self, spec: BackboneSpec) -> None:
-        weights, heads = VisionWeights(spec.files), spec.config.num_attention_heads
+        weights, heads = Weights(spec.files), spec.config.num_attention_heads
         self._epsilon, self._has_head = spec.config.layer_norm_eps, "head.probe" in weights
         if not self._has_head:
             return

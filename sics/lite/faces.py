@@ -15,12 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
-from pydantic import BaseModel
 
 from sics.errors import PairError
-from sics.io.hub import ModelFiles, loading_part
-from sics.io.jsonl import read_json
+from sics.io.hub import ModelFiles
 from sics.lite.checks import BoxedSubject, CheckResult
+from sics.lite.text_tower import TextTower, has_text_tower
 from sics.runtime.batches import BatchCache
 from sics.runtime.extras import install_command
 
@@ -76,27 +75,18 @@ _NOT_COMPARED = CheckResult(1.0, "No face was compared, because no reference sho
 
 
 def person_prompts(encoder: ModelFiles) -> np.ndarray | None:
-    """SigLIP's unit text embeddings for `shows_person`. Imports torch.
+    """SigLIP's unit text embeddings for `shows_person`.
 
     The shape is (2, prompts, width): people, then other subjects. The shorter list is repeated.
     Returns None if the model has no text tower or no tokenizer.
     """
-    has_text_tower = read_json(encoder.folder / "config.json", _ModelType).model_type == "siglip"
-    if not has_text_tower or not (encoder.folder / "tokenizer.json").is_file():
+    if not has_text_tower(encoder):
         return None
-    import torch
-    from transformers import PreTrainedTokenizerFast, SiglipTextModel
-
-    with loading_part(encoder.folder):
-        # SigLIP's own tokenizer class would need SentencePiece.
-        tokenizer = PreTrainedTokenizerFast.from_pretrained(encoder.folder)
-        model = SiglipTextModel.from_pretrained(encoder.folder, dtype=torch.float32)
-    texts = [f"a photo of {subject}." for subject in (*_PEOPLE, *_OTHER_SUBJECTS)]
-    length = model.config.max_position_embeddings  # SigLIP was trained on padded text
-    tokens = tokenizer(texts, padding="max_length", truncation=True, max_length=length)
-    with torch.inference_mode():
-        pooled = model(torch.tensor(tokens.input_ids)).pooler_output
-        groups = np.split(torch.nn.functional.normalize(pooled).numpy(), [len(_PEOPLE)])
+    tower = TextTower(encoder, "fp32")
+    groups = [
+        np.array([tower(f"a photo of {subject}.") for subject in subjects])
+        for subjects in (_PEOPLE, _OTHER_SUBJECTS)
+    ]
     shape = max(group.shape for group in groups)
     return np.stack([np.resize(group, shape) for group in groups])
 
@@ -108,10 +98,6 @@ def shows_person(embedding: np.ndarray, prompts: np.ndarray) -> bool:
     """
     person, other = (prompts @ embedding).max(axis=1)
     return bool(person + _PERSON_BIAS > other)
-
-
-class _ModelType(BaseModel):
-    model_type: str
 
 
 class _Face(NamedTuple):

@@ -5,7 +5,7 @@ memory, and would not fuse the attention.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 from sics.errors import InputError
 from sics.io.cache import DiskCache, models_folder
 from sics.io.files import digest
-from sics.lite.backbone import Arithmetic, Backbone, BackboneSpec, Tokens, VisionWeights
+from sics.lite.backbone import Arithmetic, Backbone, BackboneSpec, Tokens, Weights
 from sics.runtime.int8 import (
     FUSED_DOMAIN,
     empty_model,
@@ -34,7 +34,7 @@ class OnnxBackbone(Backbone):
     """Each image is encoded alone and on one thread, so that its batch cannot change its result."""
 
     def __init__(self, spec: BackboneSpec, arithmetic: Arithmetic) -> None:
-        self.spec, self._session = spec, _open_session(spec, arithmetic)
+        self.spec, self._session = spec, open_transformer(spec, arithmetic)
 
     def __call__(self, images: Sequence[Image]) -> list[Tokens]:
         return [self._encode(image) for image in images]
@@ -50,7 +50,7 @@ class OnnxBackbone(Backbone):
         return Tokens(tokens[1:], (attention / attention.sum(0)).mean(1)[1:])
 
 
-def _open_session(spec: BackboneSpec, arithmetic: Arithmetic) -> Any:
+def open_transformer(spec: BackboneSpec, arithmetic: Arithmetic) -> Any:
     errors = import_onnxruntime().capi.onnxruntime_pybind11_state
     unusable = errors.NoSuchFile, errors.InvalidProtobuf, errors.InvalidArgument, errors.Fail
     models = DiskCache(models_folder(), ".onnx", partial(open_session, threads=1), unusable)
@@ -99,10 +99,16 @@ _NAMES = {
         "layernorm",
     ),
 }
+_NAMES["siglip text"] = replace(
+    _NAMES["siglip"], layers="text_model.encoder.layers", last_norm="text_model.final_layer_norm"
+)
 
 
 def _export(spec: BackboneSpec, arithmetic: Arithmetic) -> bytes:
-    """The graph takes one image's `pixels`. It gives the tokens, and the last queries and keys."""
+    """The graph takes one image's `pixels`, or one text's `embeddings`.
+
+    It gives the tokens, and the last queries and keys.
+    """
     builder = _RotatedGraphBuilder if arithmetic == "rotated int8" else _GraphBuilder
     graph, names, config = builder(spec, arithmetic != "fp32"), _NAMES[spec.family], spec.config
     tokens = graph.embed(names)
@@ -127,7 +133,7 @@ class _GraphBuilder:
     def __init__(self, spec: BackboneSpec, quantised: bool) -> None:
         self._spec, self._quantised = spec, quantised
         self._model = empty_model(spec.family)
-        self._weights = VisionWeights(spec.files)
+        self._weights = Weights(spec.files)
 
     def add(self, operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
         """Add a node, and return the name of its output. An input is a name or a constant."""
@@ -142,10 +148,22 @@ class _GraphBuilder:
         graph.node.append(helper.make_node(operator, names, [output], **attributes))
         return output
 
+    def _input(self, name: str, shape: Sequence[int | None]) -> str:
+        from onnx import TensorProto, helper
+
+        self._model.graph.input.append(
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+        )
+        return name
+
     def embed(self, names: _WeightNames) -> str:
+        if self._spec.family == "siglip text":
+            return self._input("embeddings", [1, None, None])
         kernel, bias = (self._weights[f"{names.patches}.{part}"] for part in ("weight", "bias"))
         width, side = len(kernel), self._spec.side
-        pixels = self.add("Transpose", "pixels", perm=[0, 3, 1, 2])
+        pixels = self.add(
+            "Transpose", self._input("pixels", [1, *self._spec.size, 3]), perm=[0, 3, 1, 2]
+        )
         patches = self.add("Conv", pixels, kernel, bias, strides=kernel.shape[2:])
         positions = self._weights[names.positions].reshape(-1, width)
         trained_side = int(len(positions) ** 0.5)
@@ -189,8 +207,7 @@ class _GraphBuilder:
     def finish(self, *outputs: str) -> bytes:
         from onnx import TensorProto, helper
 
-        graph, shape = self._model.graph, [1, *self._spec.size, 3]
-        graph.input.append(helper.make_tensor_value_info("pixels", TensorProto.FLOAT, shape))
+        graph = self._model.graph
         for name in outputs:
             graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
         return bytes(self._model.SerializeToString())
