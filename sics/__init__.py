@@ -36,7 +36,7 @@ _STAGE_MODULES = {
     "export_judge": "sics.train.export",
     "align": "sics.eval.alignment.run",
     "run_benchmark": "sics.eval.bench.run",
-    "compare_outputs": "sics.eval.bench.compare",
+    "compare_outputs": "sics.eval.bench.compare.run",
 }
 __all__ = ["InputError", "Pair", "PairError", "Rating", "Rubric", "Score", "SicsError", "Verdict"]
 __all__ += ["Judge", "JudgeInput", "load_judge", "score_pairs", "serve_judge", *_STAGE_MODULES]

@@ -1,4 +1,4 @@
-"""Reads the subject, the model and the training step from the paths of generated images."""
+"""Reads the subject, the model, the step and the prompt from the paths of generated images."""
 
 import re
 from collections import defaultdict
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sics.errors import InputError, PairError, attempt
-from sics.images.folders import images_in, photos_by_subject
+from sics.images.folders import SIDECARS, images_in, photos_by_subject
 from sics.io.spreadsheets import plain_name
 
 _STEP = re.compile(
@@ -16,13 +16,27 @@ _STEP = re.compile(
     r"|(?<![^-_/ ])(\d{1,12})[-_ ]?steps?\b",
     re.IGNORECASE,
 )
-# kohya's scripts and ai-toolkit write a step with no word before it, and the time.
+# These trainers write a step with no word before it, and the time.
 _TRAINER_NAMES = {
-    r"_e(\d{6})(?=_\d\d_\d{14})": r"_epoch\1",
-    r"_(\d{6})(?=_\d\d_\d{14})": r"_step\1",
+    # kohya's scripts and musubi-tuner
+    r"(?<![^_])e(\d{6})(_\d{2,3})_\d{14}": r"epoch\1\2",
+    r"(?<![^_])(\d{6})(_\d{2,3})_\d{14}": r"step\1\2",
+    # ai-toolkit
     r"^\d{13}__(\d{9})(?=_)": r"step\1",
-    r"(_(?:epoch|step)\d{6}_\d\d)_\d{14}": r"\1",
+    # OneTrainer
+    r"[\d-]{10}_[\d-]{8}-training-sample-(\d+)-\d+-\d+$": r"step\1",
 }
+_KOHYA_RUN = re.compile(r"(.+)_e?\d{6}_\d{2,3}_\d{14}")
+# OneTrainer has a folder for each prompt, of which it keeps 32 characters.
+_PROMPT_FOLDER = re.compile(r"\d{1,4} -(?: (.*?))??(?: - (no-ema))?")
+_CUT_PROMPT = 32
+_JOINING_WORDS = {
+    *("a", "an", "the", "on", "in", "at", "with", "of", "as", "under", "over", "near", "wearing")
+}
+_TECHNICAL_WORD = re.compile(
+    r".*\d.*|.*lora|seeds?|steps?|cfg|samples?|images?|img|outputs?|prompts?|validation|custom"
+    r"|comfyui|flux|sdxl|rank|lr|prior|model|run|checkpoint|epochs?|trained|ema"
+)
 _NUMBERED_FOLDER = re.compile(r"(?:^|/)(\d{1,12})$")
 _PLACEHOLDERS = {"{model}": "(?P<model>[^/]+?)", "{step}": r"(?P<step>\d{1,12})", "*": "[^/]*?"}
 
@@ -34,6 +48,8 @@ class OutputFile(NamedTuple):
     """What tells its model from the folder's other models. It is empty if there is only one."""
     case: str
     """Its path without the model and the extension. Other models' images of a case share it."""
+    prompt: str | None = None
+    """If the name of the file or of a folder is one."""
 
 
 @dataclass
@@ -122,27 +138,28 @@ def read_outputs(
 ) -> OutputFolder:
     """Match the images in a folder, except the photos and whatever is inside `skip`.
 
-    Each step number is its own model. With `split`, so is each first folder that is no subject.
+    Each step number is its own model. With `split`, so is each first folder that is neither a
+    subject nor a prompt.
     """
     matcher, result, root = SubjectMatcher(photos), OutputFolder(), folder.resolve()
     template = _compile(pattern, matcher) if pattern else None
     references = {path.resolve() for paths in photos.values() for path in paths}
     skipped = [path.resolve() for path in skip if not root.is_relative_to(path.resolve())]
-    paths = [p for p in images_in(folder) if p not in references]
+    paths = [p for p in images_in(folder, SIDECARS) if p not in references]
     paths = [p.relative_to(root) for p in paths if not any(map(p.is_relative_to, skipped))]
     if not paths:
         raise InputError(f"{folder} has only references. Give a folder of generated images.")
-    levels = _step_levels(paths)
+    layout = _Layout({p: attempt(matcher, p, root.parts[-2:]) for p in paths}, split)
     for path in paths:
         if template:
             found = attempt(_by_pattern, path, template, matcher, root.parts[-2:])
         else:
-            found = attempt(_by_names, path, matcher, root.parts[-2:], levels, split)
+            found = attempt(layout.read, path)
         if isinstance(found, PairError):
             kind = result.ambiguous if isinstance(found, _AmbiguousError) else result.unmatched
             kind[root / path] = str(found)
             continue
-        result.files.append(file := found._replace(path=root / path))
+        result.files.append(file := found._replace(path=root / path, prompt=layout.prompt(path)))
         name = plain_name(file.subject)
         in_folder = name in map(plain_name, path.parent.parts)
         if not (template or in_folder) and re.match(rf"{name}_\D", plain_name(path.stem)):
@@ -157,31 +174,97 @@ def _plain_stem(path: Path) -> str:
     return stem
 
 
-def _step_levels(paths: Sequence[Path]) -> set[int]:
-    """The depths at which step numbers differ. -1 is the file's name."""
-    steps: dict[int, set[str | None]] = defaultdict(set)
-    for path in paths:
-        for depth, name in [*enumerate(path.parent.parts), (-1, _plain_stem(path))]:
-            steps[depth].add(match[0] if (match := _STEP.search(name)) else None)
-    return {
-        depth for depth, names in steps.items() if len(names) > 1 or (depth >= 0 and any(names))
-    }
+def _parts(path: Path) -> list[tuple[int, str]]:
+    """Each name with its depth. That of the file is -1."""
+    return [*enumerate(path.parent.parts), (-1, _plain_stem(path))]
 
 
-def _by_names(
-    path: Path, matcher: SubjectMatcher, outer: Sequence[str], levels: set[int], split: bool
-) -> OutputFile:
-    subject, folders, stem = matcher(path, outer), path.parent.parts, _plain_stem(path)
-    # `cat_on_the_beach` and `cat_lora` belong to the subject. `cat_lora_step500` is also a model.
-    free = [i for i, name in enumerate(folders) if _padded(subject) not in _padded(name)]
-    stepped = {i for i, name in enumerate(folders) if i in levels and (i in free or step_of(name))}
-    of_model = sorted(stepped.union(free[:1] if split else ()))
-    names = [_without(folders[i], subject) for i in of_model]
-    if -1 in levels and (step := _STEP.search(stem)):
-        names.append(step[0])
-        stem = stem.replace(step[0], "")
-    case = [name for i, name in enumerate(folders) if i not in of_model]
-    return OutputFile(path, subject, "/".join(names), "/".join([*case, stem]))
+def _words(name: str) -> list[str]:
+    """The words of a name that may belong to a prompt."""
+    if match := _PROMPT_FOLDER.fullmatch(name):
+        words = (match[1] or "").split()
+        return words[:-1] if len(match[1] or "") == _CUT_PROMPT else words
+    return [word for word in plain_name(name).split("_") if not _TECHNICAL_WORD.fullmatch(word)]
+
+
+def _is_prompt(name: str) -> bool:
+    words = _words(name)
+    is_phrase = len(words) > 2 and not _JOINING_WORDS.isdisjoint(words[:-1])
+    return is_phrase or bool(_PROMPT_FOLDER.fullmatch(name))
+
+
+class _Layout:
+    """What each name in a path stands for. That shows only beside the folder's other paths."""
+
+    def __init__(self, subjects: Mapping[Path, str | PairError], split: bool) -> None:
+        self._subjects, self._split = subjects, split
+        names = defaultdict[int, set[str]](set)
+        self._held = defaultdict[tuple[int, str], set[str]](set)
+        self._holders = defaultdict[tuple[int, str], set[str]](set)
+        self._runs = defaultdict[str, set[str]](set)
+        for path, subject in subjects.items():
+            for depth, name in _parts(path):
+                names[depth].add(name)
+                if isinstance(subject, str):
+                    self._held[depth, name].add(subject)
+                    self._holders[depth, subject].add(name)
+            if isinstance(subject, str) and (run := _KOHYA_RUN.match(path.stem)):
+                self._runs[subject].add(run[1])
+        self._has_several = len(set().union(*self._held.values())) > 1
+        self._step_depths, self._prompt_depths = set(), set()
+        for depth, own in names.items():
+            steps = {match[0] if (match := _STEP.search(name)) else None for name in own}
+            if len(steps) > 1 or (depth >= 0 and any(steps)):
+                self._step_depths.add(depth)
+            # `swimming` is a prompt where it stands beside `riding a bike`.
+            if 2 * sum(map(_is_prompt, own)) >= len(own):
+                self._prompt_depths.add(depth)
+
+    def prompt(self, path: Path) -> str | None:
+        names = (name for depth, name in _parts(path)[::-1] if depth in self._prompt_depths)
+        return next(filter(None, (" ".join(_words(name)) for name in names)), None)
+
+    def read(self, path: Path) -> OutputFile:
+        if isinstance(subject := self._subjects[path], PairError):
+            raise subject
+        folders, stem = [*path.parent.parts], _plain_stem(path)
+        free = [depth for depth in range(len(folders)) if self._is_free(folders, depth, subject)]
+        stepped = {
+            depth
+            for depth, name in enumerate(folders)
+            if depth in self._step_depths and (depth in free or step_of(name))
+        }
+        of_model = sorted(stepped.union(free[:1] if self._split else ()))
+        names = [self._model_name(folders, depth, subject) for depth in of_model]
+        if folders and (match := _PROMPT_FOLDER.fullmatch(folders[-1])) and match[2]:
+            names.append(match[2])
+            folders[-1] = folders[-1].removesuffix(f" - {match[2]}")
+        if len(self._runs[subject]) > 1 and (run := _KOHYA_RUN.match(path.stem)):
+            names.append(_without(run[1], subject) if self._has_several else run[1])
+            stem = stem.removeprefix(run[1])
+        if -1 in self._step_depths and (step := _STEP.search(stem)):
+            names.append(step[0])
+            stem = stem.replace(step[0], "")
+        case = [name for depth, name in enumerate(folders) if depth not in of_model]
+        return OutputFile(path, subject, "/".join(filter(None, names)), "/".join([*case, stem]))
+
+    def _names_subject(self, folders: Sequence[str], depth: int, subject: str) -> bool:
+        """Whether the path relies on this folder for its subject, as in `dog-lora/0.png`."""
+        name, others = folders[depth], [*folders[:depth], *folders[depth + 1 :]]
+        is_only = _padded(subject) not in map(_padded, others)
+        return _padded(subject) in _padded(name) and is_only and len(self._held[depth, name]) == 1
+
+    def _is_free(self, folders: Sequence[str], depth: int, subject: str) -> bool:
+        """Whether a folder may be a model. `dog-lora` is one if the dog has other folders too."""
+        if depth in self._prompt_depths or _padded(folders[depth]) == _padded(subject):
+            return False
+        is_one_of_several = len(self._holders[depth, subject]) > 1
+        return is_one_of_several or not self._names_subject(folders, depth, subject)
+
+    def _model_name(self, folders: Sequence[str], depth: int, subject: str) -> str:
+        """`cat_lora` and `dog_lora` are one model, trained for each subject."""
+        is_shared = self._has_several and self._names_subject(folders, depth, subject)
+        return _without(folders[depth], subject) if is_shared else folders[depth]
 
 
 def _padded(name: str) -> str:

@@ -117,7 +117,7 @@ def _folder_rows(
     prefix = f"{name}/" if max(uses.values(), default=0) > 1 else ""
     for path, cause in (found.unmatched | found.ambiguous).items():
         yield str(path), PairError(f"{cause}. The subjects are in {references}")
-    for path, subject, model, _ in found.files:
+    for path, subject, model, *_ in found.files:
         fields = {"id": prefix + path.relative_to(outputs).as_posix(), "subject": subject}
         fields["generator"] = prefix + model if model else name
         yield str(path), {**fields, "reference": photos[subject][0], "generated": path}

@@ -8,11 +8,12 @@ from urllib.parse import quote
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
+from sics.io.files import file_name
 from sics.preferences import PairChoice, choices_in
 from sics.records import Pair, Score
 from sics.reports.charts import BLUE, GREY, chart_url, new_axes
 from sics.reports.folder import Report, ReportFolder
-from sics.reports.gallery import Gallery, GalleryItem
+from sics.reports.gallery import Gallery, GalleryItem, copied_first
 from sics.reports.html import (
     GALLERY_LINK,
     REPORT_FILE,
@@ -24,13 +25,14 @@ from sics.reports.html import (
     Picture,
     Section,
     TableBlock,
+    gallery_link,
     joined,
     note_box,
     pair_card,
     shortened,
     verdict_lines,
 )
-from sics.reports.tables import Table, file_name, shown
+from sics.reports.tables import Table, shown
 from sics.runtime.logs import start_wandb_run
 from sics.scoring.disagreements import rating_gaps, worst
 from sics.statistics import Values, preference_hits
@@ -309,7 +311,9 @@ class _RubricReport:
         if (count := len(pair.ratings)) > _MAX_RATINGS_SHOWN:
             lines.append(Paragraph(f"The mean of {count} ratings is {shown(pair.mean_rating)}."))
         caption = joined(pair.id, pair.subject, pair.generator)
-        return pair_card(pair.id, pair.marked_references, pair.generated, caption, lines)
+        references = copied_first(pair.marked_references, pair.generated if row.is_copy else None)
+        link = gallery_link(image=pair.id, score=judge)
+        return pair_card(link, references, pair.generated, caption, lines)
 
     def _sources(self) -> Iterator[Block]:
         rows = [

@@ -3,8 +3,9 @@
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from sics.io.files import file_name
 from sics.judges.specs import UNRECORDED_VALIDATION
-from sics.reports.tables import Cell, Table, file_name, shown
+from sics.reports.tables import Cell, Table, shown
 from sics.rubric import DEFAULT_RUBRIC
 from sics.runtime.logs import counted
 from sics.statistics import FEW_SUBJECTS

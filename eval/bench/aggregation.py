@@ -21,7 +21,7 @@ from sics.subjects import SubjectSpellings
 from ..bootstrap import Bootstrap, Codes, Interval, codes
 from .cases import count_subjects
 from .outputs import Output
-from .suites.base import Case, DerivedMetric, Suite, VerdictMetric
+from .suites.base import Case, DerivedMetric, MeasuredMetric, Suite, VerdictMetric
 
 _SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")  # a tie counts as half
 
@@ -34,7 +34,7 @@ class PerImageMetrics:
     contest: Codes
     """What models are compared on: the case, or one number for all the wordings of a case."""
     subject: Codes
-    """What is resampled: the subject, or the image if the suite has only one subject."""
+    """What is resampled: the subject, or the image if the suite has too few subjects."""
     stratum: Codes
     whole: NDArray[np.bool_]
     """Whether all of an image's tasks have a score."""
@@ -96,11 +96,14 @@ def per_image_metrics(
                 is_failure = output.is_copy and not cases[output.case].edits_reference
                 penalty = metric.for_copies if is_failure else None
                 values[name][index] = fmean(numbers) if penalty is None else penalty
+    for name, kind in suite.metrics.items():
+        if isinstance(kind, MeasuredMetric):
+            values[name] = np.array([output.measures.get(name, np.nan) for output in outputs])
     for name, parts, derived in _ready_derived_metrics(suite, values, per_image=True):
         values[name] = derived.formula(*parts)
     case = np.array([output.case for output in outputs])
     subject = codes([c.subject for c in cases])[case]
-    if count_subjects(cases) == 1:  # images of the same case and sample are resampled together
+    if count_subjects(cases) < suite.min_subjects:  # images of one case and sample go together
         subject = (case << 32) + [zlib.crc32(output.sample.encode()) for output in outputs]
     stratum = codes([c.group(suite.mean_of or "") or "" for c in cases])[case]
     contest = codes([c.wording_of or index for index, c in enumerate(cases)])[case]

@@ -15,6 +15,7 @@ from sics.judges.registry import is_endpoint
 from sics.judges.specs import name_files, name_judges, split_name
 from sics.output_folders import name_folders
 from sics.reports.html import REPORT_FILE
+from sics.reports.tables import shown
 from sics.rubric import load_rubric
 from sics.runtime.logs import counted, log
 from sics.scoring.distributed import dismiss_other_ranks
@@ -84,8 +85,8 @@ def run_suite(
     allow_copies: AllowCopiesOption = False,
     overwrite: options.OverwriteOption = False,
 ) -> None:
-    from .outputs import Grid
     from .run import SelectedCases, check_data, check_suite, choose_suite, run_benchmark
+    from .sheets import Grid
 
     suite = choose_suite(str(context.info_name), rubric, language)
     if more and not outputs:
@@ -96,7 +97,7 @@ def run_suite(
     filters = options.settings(only, "--only")
     if cases or check or not out:
         dismiss_other_ranks()
-        tiling = Grid.parse(grid) if grid else None
+        tiling = Grid.parse(grid)
         claimed = claim_cases(cases, data.expanduser(), overwrite) if cases else nullcontext()
         with claimed as output, TemporaryDirectory() as scratch:
             home = cases.parent if cases else Path(scratch)
@@ -141,6 +142,8 @@ def _print_results(board: "Leaderboard", suite: Suite, out: Path) -> None:
     from .summary import ranking_names, tabulate
 
     tables = tabulate(board, suite)
+    if board.recommendation:
+        print(shown(board.recommendation), end="\n\n")
     if rankings := ranking_names(board, suite):
         for value, name in rankings.items():
             print(f"{value}:\n{tables[name].text()}\n")
@@ -171,6 +174,12 @@ def compare(
     ],
     out: Annotated[Path, typer.Option(help="The folder for the leaderboard.")],
     pattern: options.PatternOption = None,
+    prompts: Annotated[
+        Path | None, typer.Option(help="One prompt per line, or a table of file names and prompts.")
+    ] = None,
+    prompt_rubric: Annotated[
+        str | None, typer.Option(help="Let the judge score prompt following, under this rubric.")
+    ] = None,
     judge: Annotated[
         Repeated, typer.Option(metavar="[NAME=]JUDGE", help="Default: lite. Repeat it for a panel.")
     ] = None,
@@ -181,11 +190,15 @@ def compare(
     rubric: options.RubricOption = None,
     model: options.ModelsOption = None,
     grid: GridOption = None,
+    panel: Annotated[
+        int | None, typer.Option(min=1, help="Score only this tile of the grid, counted from 1.")
+    ] = None,
     allow_copies: AllowCopiesOption = False,
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Rank generators or checkpoints from folders of their images. It needs no manifest."""
-    from .compare import compare_outputs, comparison_suite
+    from .compare.ranking import comparison_suite
+    from .compare.run import compare_outputs
 
     names, paths = zip(*map(split_name, outputs), strict=True)
     defaults = name_folders([Path(path).expanduser() for path in paths])
@@ -199,7 +212,10 @@ def compare(
         judges=name_judges(judge or [], model or []),
         pattern=pattern,
         max_references=max_references,
+        prompts=prompts,
+        prompt_rubric=prompt_rubric,
         grid=grid,
+        panel=panel,
         rubric=rubric,
         allow_copies=allow_copies,
         cache=not scoring.no_cache,

@@ -1,8 +1,9 @@
 """`leaderboard.json`: each model's standing, overall, on common cases and in each group."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations, product
+from itertools import combinations, pairwise, product
 from typing import Annotated, Literal
 
 import numpy as np
@@ -22,6 +23,8 @@ from .suites.base import ORIGINAL, Case, Suite
 
 OTHER_WEIGHTS = (0.5, 1.0, 1.5, 3.0)
 _ROUNDING = 1e-9
+MAX_CHECKPOINTS_COMPARED = 12
+"""With more, each is compared only with the best model and with its neighbours."""
 
 
 class Standing(ExtensibleRecord):
@@ -31,7 +34,10 @@ class Standing(ExtensibleRecord):
     """The number of images that have every score."""
     intervals: dict[str, Interval | None]
     rank: int | None = None
-    """1 plus the number of models that are clearly ahead."""
+    """1 plus the number of models that are clearly ahead.
+
+    Among many checkpoints, it is the place in the order once any model is clearly ahead.
+    """
     tied_with: list[str] = []
 
     def value(self, metric: str | None) -> float | None:
@@ -113,6 +119,8 @@ class Leaderboard(Versioned):
     suite: str
     cases: int
     subjects: int
+    recommendation: Annotated[str | None, IF_GIVEN] = None
+    """From `sics compare`: which model to use, why, and whether its lead is sure."""
     ranked_by: str | None
     models: dict[str, ModelResult]
     """The best first."""
@@ -130,6 +138,11 @@ class Leaderboard(Versioned):
     overlap: dict[str, TrainingOverlap] = {}
     """By judge."""
     pairs: PairsFile | None = None
+
+    @property
+    def compares_all(self) -> bool:
+        ranked = sum(model.rank is not None for model in self.models.values())
+        return len(self.comparisons) == math.comb(ranked, 2)
 
     @property
     def comparable(self) -> Mapping[str, Standing]:
@@ -192,7 +205,7 @@ def measure(
         pareto=_pareto(comparable, sp),
         weightings=_weightings(comparable, sp),
         comparisons=comparisons,
-        resampled="images" if count_subjects(cases) == 1 else "subjects",
+        resampled="images" if count_subjects(cases) < suite.min_subjects else "subjects",
     )
 
 
@@ -243,13 +256,17 @@ def _rank(
         values = {name: _standing(suite, model).value(metric) for name, model in scored.items()}
     ranked = {name: value for name, value in values.items() if value is not None}
     order = sorted(ranked, key=lambda name: -ranked[name])
+    steps = sorted((step, name) for name in order if (step := step_of(name)))
     rivals, comparisons = list(combinations(order, 2)), []
+    if are_many := len(steps) > MAX_CHECKPOINTS_COMPARED:
+        near = {frozenset((a[1], b[1])) for a, b in pairwise(steps) if a[0][0] == b[0][0]}
+        rivals = [both for both in rivals if both[0] == order[0] or frozenset(both) in near]
     ranks = dict.fromkeys(order, 1)
     for ahead, behind in rivals:
         both = [scored[ahead], scored[behind]]
         comparisons.append(lead := _compare(suite, str(metric), ahead, behind, both, len(rivals)))
         if lead.is_clear and lead.difference > 0:
-            ranks[behind] += 1
+            ranks[behind] = order.index(behind) + 1 if are_many else ranks[behind] + 1
         else:
             models[ahead].tied_with.append(behind)
             models[behind].tied_with.append(ahead)

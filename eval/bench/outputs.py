@@ -1,21 +1,19 @@
-"""Finds a model's generated images, splits grids, and detects broken images and copies."""
+"""Finds a model's generated images, and detects broken images and copies."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Self
 
 from PIL import Image
 
 from sics.errors import InputError, PairError, attempt
-from sics.images.copies import is_copy
+from sics.images.copies import COPY_THRESHOLD, copy_score
 from sics.images.fingerprints import FINGERPRINT_PIXELS, fingerprint
 from sics.images.folders import walk_images
 from sics.images.loading import load_image, load_sizes
-from sics.io.files import digest, file_digest, staged
 from sics.records import Verdict
 from sics.references import Reference, load_reference
 from sics.runtime.logs import tracked
@@ -25,9 +23,6 @@ from .cases import file_key, output_name
 from .suites.base import Case, NameReader, OutputName, ReleasedVerdicts, Suite
 
 _PIXELS_TO_COMPARE = 128 * 128
-TILES_FOLDER = "tiles"
-_MAX_SIDE = 16
-_MAX_PIXELS = 8192 * 8192
 
 
 @dataclass(slots=True)
@@ -36,12 +31,19 @@ class Output:
     sample: str
     path: Path | None
     broken: str | None = None
-    is_copy: bool = False
+    copy_score: float = 0
     answers: dict[tuple[str, str], str] = field(default_factory=dict)
     """The verdicts by task and judge, stored as JSON to save memory."""
     fingerprint: str | None = None
     blocked: tuple[tuple[str, str], ...] = ()
     """The tasks whose reference cannot be read, each with the reason."""
+    prompt: str | None = None
+    """If it may differ from its case's."""
+    measures: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def is_copy(self) -> bool:
+        return self.copy_score > COPY_THRESHOLD
 
     @property
     def error(self) -> str | None:
@@ -49,6 +51,7 @@ class Output:
         return self.broken or next((f"a reference: {reason}" for _, reason in self.blocked), None)
 
     def record(self, ask: str, judge: str, verdict: Verdict) -> None:
+        self.copy_score = max(self.copy_score, verdict.copy_score or 0)
         self.answers[ask, judge] = verdict.model_dump_json(exclude_defaults=True, exclude={"id"})
 
     def verdicts(self) -> Iterator[tuple[str, str, Verdict]]:
@@ -204,8 +207,13 @@ def released_entries(
     return [_with_due_cases(e, suite, cases) for e in entries.values()]
 
 
-def inspect(entry: ModelOutputs, cases: Sequence[Case], fingerprints: bool = False) -> None:
-    """Decode each image and its references, and compare them."""
+def inspect(
+    entry: ModelOutputs,
+    cases: Sequence[Case],
+    fingerprints: bool = False,
+    asks: Collection[str] = (),
+) -> None:
+    """Decode each image, and look for a copy of each reference that the `asks` will not show."""
     read_reference = lru_cache(16)(_small_or_error)
     read = partial(attempt, partial(_read_output, fingerprints=fingerprints))
     intact = [output for output in entry.outputs if not output.broken]
@@ -216,8 +224,11 @@ def inspect(entry: ModelOutputs, cases: Sequence[Case], fingerprints: bool = Fal
             output.broken = str(result)
             continue
         small, output.fingerprint = result
-        references = map(read_reference, (case := cases[output.case]).references)
-        output.is_copy = is_copy((r for r in references if isinstance(r, Image.Image)), small)
+        case = cases[output.case]
+        shown = {r for ask, task in case.asks.items() if ask in asks for r in task.references}
+        references = (read_reference(path) for path in case.references if path not in shown)
+        if readable := [image for image in references if isinstance(image, Image.Image)]:
+            output.copy_score = copy_score(readable, small)
         output.blocked = tuple(
             (ask, str(error))
             for ask, task in case.asks.items()
@@ -244,55 +255,3 @@ def unreadable_references(cases: Sequence[Case]) -> list[str]:
     references = dict.fromkeys([*(path for case in cases for path in case.references), *judged])
     results = prefetch_map(_small_or_error, list(references), 4)
     return list({str(result): None for result in results if isinstance(result, PairError)})
-
-
-@dataclass(frozen=True)
-class Grid:
-    rows: int
-    columns: int
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        match = re.fullmatch(r"\s*(\d{1,3})\s*[xX×*]\s*(\d{1,3})\s*", text)
-        if not (match and all(1 <= int(side) <= _MAX_SIDE for side in match.groups())):
-            raise InputError(
-                f"--grid {text:.40}: write ROWSxCOLUMNS, such as 2x2, each from 1 to {_MAX_SIDE}."
-            )
-        return cls(int(match[1]), int(match[2]))
-
-    @property
-    def cells(self) -> int:
-        return self.rows * self.columns
-
-    def split(self, entry: ModelOutputs, out: Path) -> ModelOutputs:
-        """Each tile becomes a sample, row by row. A broken grid breaks all of its samples."""
-        paths = [Path(str(output.path)) for output in entry.outputs]
-        results = prefetch_map(partial(attempt, self._tiles, out / TILES_FOLDER), paths, 4)
-        grids = tracked(entry.outputs, f"Splitting {entry.name}", "grid", delay=2)
-        outputs = []
-        for grid, tiles in zip(grids, results, strict=True):
-            for cell in range(self.cells):
-                output = Output(grid.case, str(int(grid.sample) * self.cells + cell), grid.path)
-                if isinstance(tiles, PairError):
-                    output.broken = str(tiles)
-                else:
-                    output.path = tiles[cell]
-                outputs.append(output)
-        return replace(entry, outputs=outputs, per_file=self.cells)
-
-    def _tiles(self, store: Path, path: Path) -> list[Path]:
-        """An unchanged grid is not split again."""
-        folder = store / digest(file_digest(path), self.rows, self.columns)[:16]
-        tiles = [folder / f"{path.stem:.60}_{cell}.png" for cell in range(self.cells)]
-        if all(tile.is_file() for tile in tiles):
-            return tiles
-        image = load_image(path, _MAX_PIXELS)
-        width, height = image.width // self.columns, image.height // self.rows
-        if not (width and height):
-            raise PairError(f"{path} is too small for a grid of {self.rows}x{self.columns}")
-        for cell, tile in enumerate(tiles):
-            left, top = cell % self.columns * width, cell // self.columns * height
-            part = image.crop((left, top, left + width, top + height))
-            with staged(folder) as scratch:
-                part.save(scratch / tile.name, compress_level=1)
-        return tiles

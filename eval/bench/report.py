@@ -5,16 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
-from urllib.parse import quote
 
 import numpy as np
 
 from sics.errors import InputError
 from sics.io.files import write_lines
 from sics.io.jsonl import read_json, to_lines
-from sics.reports.charts import BLUE, GREY, chart_url, new_axes
+from sics.reports.charts import BLUE, GREY, RED, chart_url, new_axes
 from sics.reports.folder import Report, ReportFolder
-from sics.reports.gallery import Gallery, GalleryItem
+from sics.reports.gallery import Gallery, GalleryItem, copied_first
 from sics.reports.html import (
     GALLERY_LINK,
     Block,
@@ -25,6 +24,7 @@ from sics.reports.html import (
     Picture,
     Section,
     TableBlock,
+    gallery_link,
     joined,
     note_box,
     pair_card,
@@ -33,6 +33,7 @@ from sics.reports.html import (
 )
 from sics.reports.tables import Cell, Table, shown
 from sics.rubric import Rubric
+from sics.runtime.logs import counted
 from sics.scoring.score_files import scores_path
 
 from ..bootstrap import RESAMPLES
@@ -55,26 +56,35 @@ FOLDER = ReportFolder(LEADERBOARD_FILE, NAMES, (PREFIX, RANKING_PREFIX))
 RELEASED_SCORES = "released scores"
 _EXAMPLES_SHOWN = 3
 _NOTES_SHOWN = 8
+_MODELS_NUMBERED = 12
 _MIN_SHARE_OF_COMMON_CASES = 0.9
 
-Examples = dict[str, list[Output]]
+Examples = dict[str, list[tuple[Output, str]]]
+"""By heading: each image, with its value of the metric that chose it."""
 _DISAGREEMENT = "Disagreement is the gap between the best and the worst model on a case."
 
 
 def choose_examples(suite: Suite, entry: ModelOutputs, sheet: PerImageMetrics) -> Examples:
-    """The best and worst images by the first per-image metric, at most one per case in each."""
-    columns = [sheet.values[name] for name in suite.ranked_by if name in sheet.values]
-    values = next((column for column in columns if not np.isnan(column).all()), np.empty(0))
-    ascending = [entry.outputs[i] for i in np.argsort(values) if not np.isnan(values[i])]
+    """The best and worst images by the first per-image metric, at most one per case in each.
+
+    Copies stand apart, since their judge's score is not what ranks them.
+    """
+    known = (n for n in suite.ranked_by if not np.isnan(sheet.values.get(n, np.nan)).all())
+    if not (name := next(known, None)):
+        return {"Best": [], "Worst": []}
+    values, title = sheet.values[name], suite.metrics[name].title
+    scored = [i for i in np.argsort(values).tolist() if not np.isnan(values[i])]
+    copies = [index for index, output in enumerate(entry.outputs) if output.is_copy]
+    ascending = [index for index in scored if not entry.outputs[index].is_copy]
     half = (len(ascending) + 1) // 2
 
-    def first(outputs: Sequence[Output]) -> list[Output]:
-        by_case: dict[int, Output] = {}
-        for output in outputs:
-            by_case.setdefault(output.case, output)
-        return list(by_case.values())[:_EXAMPLES_SHOWN]
+    def first(indices: Sequence[int]) -> list[tuple[Output, str]]:
+        by_case: dict[int, int] = {}
+        for index in indices:
+            by_case.setdefault(entry.outputs[index].case, index)
+        chosen = list(by_case.values())[:_EXAMPLES_SHOWN]
+        return [(entry.outputs[i], f"{title}: {shown(float(values[i]))}") for i in chosen]
 
-    copies = [output for output in entry.outputs if output.is_copy]
     return {
         "Best": first(ascending[::-1][:half]),
         "Worst": first(ascending[: len(ascending) - half]),
@@ -101,6 +111,7 @@ def write_image_scores(
                 "image": output.path and str(output.path.absolute()),
                 **{name: None if np.isnan(value) else value for name, value in values.items()},
                 "copy": output.is_copy,
+                "copy_score": output.copy_score,
                 "error": output.error,
                 "verdicts": [
                     {"ask": ask, **verdict.model_dump(exclude={"picture"}), "judge": judge}
@@ -132,6 +143,8 @@ class LeaderboardReport:
 
     def _notes(self) -> Iterator[Block]:
         board, common = self.board, self.board.common
+        if board.recommendation:
+            yield Paragraph(board.recommendation, style="verdict")
         yield Paragraph(
             f"Cases: {board.cases} · Subjects: {board.subjects} · ",
             f"Scored by: {', '.join(board.judges)}",
@@ -177,6 +190,8 @@ class LeaderboardReport:
             f"The difference is in {metrics[board.ranked_by].title}. Its interval resamples the "
             f"same {board.resampled} for both models."
         )
+        if not board.compares_all:
+            text += " Each checkpoint is compared with the best model and with its neighbours."
         if metric := board.comparisons[0].win_metric:
             text += (
                 " The win rate is how often the first model's image of a case has the higher "
@@ -188,14 +203,13 @@ class LeaderboardReport:
         if series := _step_charts(self.board, self.suite):
             yield Heading("By training step")
             yield Paragraph(
-                "A share of copies that rises with the step means that the model is memorising its "
-                "reference."
+                "A model overfits where memorising or copies rise, and prompt following falls."
             )
         for name, scores, copies in series:
             if name:
                 yield Heading(name, 3)
             by_step = Picture(scores, "Score by step, with its 95% interval")
-            yield Section("grid", [by_step, Picture(copies, "Share of copies by step")])
+            yield Section("grid", [by_step, Picture(copies, "Signs of overfitting by step")])
 
     def _coverage(self) -> Iterator[Block]:
         if "subjects" in self.tables:
@@ -218,6 +232,7 @@ class LeaderboardReport:
             names = [
                 Paragraph(f"{number}. {name}", ", on the Pareto front" if name in front else "")
                 for number, name in enumerate(self.board.comparable, start=1)
+                if number <= _MODELS_NUMBERED or name in front
             ]
             yield Heading("Subject against prompt")
             yield Section("grid", [chart, Section("stack", names)])
@@ -237,7 +252,7 @@ class LeaderboardReport:
             if place == 0:
                 yield Paragraph(
                     "Darker is higher, within each map. A group of few subjects is mostly noise: "
-                    "point at a cell for its interval. Groups with no score are left out."
+                    "point at a cell for its number of images. Groups with no score are left out."
                 )
             first, *others = (self._heat_map(field, metric) for metric in self.metrics)
             yield first
@@ -253,7 +268,9 @@ class LeaderboardReport:
                 continue
             for column, model in enumerate(models, start=3):
                 if (figure := model.value(metric)) is not None:
-                    tooltip = f"{model.n} images; 95% interval: {shown(model.intervals[metric])}"
+                    tooltip = counted(model.n, "image")
+                    if interval := model.intervals[metric]:
+                        tooltip += f"; 95% interval: {shown(interval)}"
                     cells[len(rows), column] = figure, tooltip
             rows.append([value, group.subjects, group.cases, *(m.value(metric) for m in models)])
         figures = [figure for figure, _ in cells.values()] or [0]
@@ -266,23 +283,24 @@ class LeaderboardReport:
     def _examples(self, examples: Mapping[str, Examples]) -> Iterator[Block]:
         yield Heading("Best and worst images")
         for place, name in enumerate(self.board.models):
-            link = Phrase(
-                "a", "All its images, the worst first", f"gallery.html#model={quote(name)}"
-            )
+            link = Phrase("a", "All its images, the worst first", gallery_link(model=name))
             blocks: list[Block] = [Paragraph(link)]
             for title, outputs in examples[name].items():
-                if cards := [self._card(name, output) for output in outputs]:
+                if cards := [self._card(name, *example) for example in outputs]:
                     blocks += [Heading(title, 3), Section("grid", cards)]
             yield Details(name, blocks, is_open=place == 0)
 
-    def _card(self, model: str, output: Output) -> Block:
+    def _card(self, model: str, output: Output, value: str) -> Block:
         case, lines = self.cases[output.case], []
         for ask, judge, verdict in output.verdicts():
             rubric = f", {of.name}" if isinstance(of := case.asks[ask].of, Rubric) else ""
             score = f"{judge}{rubric}: {shown(verdict.score)}"
             lines += verdict_lines(score, verdict.explanation or verdict.error, verdict.picture)
-        references, caption = case.references if output.path else (), joined(case.id, case.prompt)
-        return pair_card(_image_key(model, output), references, output.path, caption, lines)
+        copy = output.path if output.is_copy else None
+        references = copied_first(case.references if output.path else (), copy)
+        caption = joined(value, case.id, output.prompt or case.prompt)
+        link = gallery_link(image=_image_key(model, output))
+        return pair_card(link, references, output.path, caption, lines)
 
     def _sources(self) -> Iterator[Block]:
         judges = self.board.judges
@@ -298,7 +316,7 @@ class LeaderboardReport:
 
 
 def _step_charts(board: Leaderboard, suite: Suite) -> list[tuple[str, str, str]]:
-    """For each series of checkpoints: its name, and charts of its scores and of its copies."""
+    """For each series of checkpoints: its name, and charts of its scores and its overfitting."""
     series: dict[str, list[tuple[int, ModelResult]]] = defaultdict(list)
     for result in board.models.values():
         if result.step is not None and result.n:
@@ -308,16 +326,22 @@ def _step_charts(board: Leaderboard, suite: Suite) -> list[tuple[str, str, str]]
         if len(points) < 2 or not ranking:
             continue
         steps, results = zip(*sorted(points, key=lambda point: point[0]), strict=True)
-        scores, copies = new_axes("Step", "Score"), new_axes("Step", "Share of copies")
+        scores, copies = new_axes("Step", "Score"), new_axes("Step", "Share")
         for metric in dict.fromkeys([ranking, *(m for m in suite.ranked_by if m == "sp")]):
             values = np.array([result.value(metric) for result in results], float)
             colour, layer = (BLUE, 3) if metric == ranking else (GREY, 2)
             title = suite.metrics[metric].title
-            scores.plot(steps, values, "o-", label=title, color=colour, zorder=layer)
+            scores.plot(steps, values, ".-", label=title, color=colour, zorder=layer)
         bounds = np.array([r.intervals.get(ranking) or (np.nan, np.nan) for r in results])
         scores.fill_between(steps, *bounds.T, color=BLUE, alpha=0.15, linewidth=0)
         scores.legend(fontsize=7)
-        copies.plot(steps, [r.copies / (r.expected - r.missing) for r in results], "o-", color=BLUE)
+        shares = [r.copies / (r.expected - r.missing) for r in results]
+        copies.plot(steps, shares, ".-", label="Copies", color=GREY)
+        for metric, colour in ("pf", BLUE), ("memorising", RED):
+            if results[0].value(metric) is not None:
+                values = np.array([result.value(metric) for result in results], float)
+                copies.plot(steps, values, ".-", label=suite.metrics[metric].title, color=colour)
+        copies.legend(fontsize=7)
         copies.set_ylim(-0.05, 1.05)
         for axes in scores, copies:
             axes.locator_params(nbins=4)
@@ -331,8 +355,11 @@ def _pareto_chart(board: Leaderboard, best: Sequence[str]) -> str:
     for number, (name, result) in enumerate(board.comparable.items(), start=1):
         x, y = result.value("pf"), result.others.get("sp" + ORIGINAL, result.value("sp"))
         if x is not None and y is not None:
-            axes.scatter(x, y, 130, BLUE if name in best else GREY, zorder=2)
-            axes.text(x, y, str(number), color="white", size=7, ha="center", va="center")
+            is_numbered = number <= _MODELS_NUMBERED or name in best
+            colour, layer = (BLUE, 3) if name in best else (GREY, 2)
+            axes.scatter(x, y, 130 if is_numbered else 8, colour, zorder=layer)
+            label = str(number) * is_numbered
+            axes.text(x, y, label, color="white", size=7, ha="center", va="center", zorder=layer)
             front += [(x, y)] if name in best else []
     axes.plot(*np.array(sorted(front)).T, color=BLUE, linewidth=1, zorder=1)
     axes.margins(0.15)
@@ -364,7 +391,10 @@ def make_gallery(
                 by_case[output.case, title][entry.name].append(score)
             names_and_images = case.id, case.subject, entry.name, output.path, case.references
             item = GalleryItem(
-                _image_key(entry.name, output), *names_and_images, case.prompt, scores
+                _image_key(entry.name, output),
+                *names_and_images,
+                output.prompt or case.prompt,
+                scores,
             )
             item.remarks, item.is_copy = _remarks(output, case), output.is_copy
             items.append(item)

@@ -1,6 +1,6 @@
 """Builds a leaderboard from a suite and folders of generated images."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -32,8 +32,6 @@ from .cases import BILINGUAL, Groups, choose_cases, count_subjects, group_cases,
 from .leaderboard import Leaderboard, measure
 from .leakage import find_training_overlaps, read_fingerprints, seen_outputs
 from .outputs import (
-    TILES_FOLDER,
-    Grid,
     ModelOutputs,
     find_models,
     inspect,
@@ -51,6 +49,7 @@ from .report import (
     write_image_scores,
 )
 from .scorers import MetricModels, Scorer, can_answer, choose_tasks, task_scorers
+from .sheets import TILES_FOLDER, Grid
 from .suites import SUITES, custom
 from .suites.base import (
     PAIRS_FILE,
@@ -124,7 +123,7 @@ def run_benchmark(
     """
     out, rubric = Path(out), str(rubric) if rubric else None
     definition = choose_suite(suite, rubric, language)
-    tiling = Grid.parse(grid) if grid else None
+    tiling = Grid.parse(grid)
     with claim_leaderboard(out, overwrite) as output:
         files = SuiteFiles(Path(data).expanduser(), out / REFERENCES_FOLDER, language, rubric)
         selected = SelectedCases(definition, files, only, by)
@@ -217,6 +216,9 @@ class BenchmarkRun:
     allow_copies: bool = False
     left_out: Sequence[tuple[str, str, str]] = ()
     """The path, kind and reason of each file that belongs to no case."""
+    add_measures: Callable[[Sequence[ModelOutputs]], None] | None = None
+    """Fills in each output's `measures`, once it is scored."""
+    recommend: Callable[[Leaderboard], str] | None = None
     _judges: dict[str, str] = field(default_factory=dict, init=False)
     _trained: dict[str, TrainedOn] = field(default_factory=dict, init=False)
     _teachers: list[str] = field(default_factory=list, init=False)
@@ -260,12 +262,9 @@ class BenchmarkRun:
             planned = planned_pairs(self.entries, self.cases, self._teachers, self._tasks)
             self.output.check_rows(planned, self.out / PAIRS_FILE)
         for entry in self.entries:
-            inspect(entry, self.cases, fingerprints=bool(self._trained))
+            inspect(entry, self.cases, bool(self._trained), self._tasks)
         # All models are scored together, so that each reference is encoded once.
         outputs = [output for entry in self.entries for output in entry.outputs]
-        copies = (o.is_copy and not self.cases[o.case].edits_reference for o in outputs)
-        if not self.allow_copies and any(copies):
-            self.suite = self.suite.without_copies()
         # Encoders run first, so that a bad checkpoint fails before any paid request.
         for encoder, load in encoders.items():
             scorer = Scorer(encoder.value, load(), [encoder], self.cases, cache)
@@ -275,8 +274,13 @@ class BenchmarkRun:
         for scorer in panel:
             scorer.ask(outputs)
             self.notes += scorer.notes
+        copies = (o.is_copy and not self.cases[o.case].edits_reference for o in outputs)
+        if not self.allow_copies and any(copies):
+            self.suite = self.suite.without_copies()
+        if self.add_measures:
+            self.add_measures(self.entries)
         examples = {entry.name: self._examples(entry) for entry in self.entries}
-        shown = [o for parts in examples.values() for o in [*parts["Best"], *parts["Worst"]]]
+        shown = [o for parts in examples.values() for o, _ in [*parts["Best"], *parts["Worst"]]]
         for scorer in panel:
             scorer.ask(shown, explain=True)
         return self._report(examples)
@@ -347,6 +351,7 @@ class BenchmarkRun:
             self.suite, self.cases, self.groups | seen, self.entries, per_image, learned
         )
         board.overlap = overlap
+        board.recommendation = self.recommend(board) if self.recommend else None
         tasks = task_scorers(self.cases, self._tasks)
         board.judges, board.rubrics = self._judges, [o.name for o in tasks if isinstance(o, Rubric)]
         subjects = {int(s) for model in per_image.values() for s in model.subject[model.whole]}

@@ -109,7 +109,7 @@ class Scorer:
         references = tuple(
             r if isinstance(r, Reference) else str(r) for r in case.asks[ask].references
         )
-        return ScoringRequest(references, path, case.prompt, case.id, path)
+        return ScoringRequest(references, path, output.prompt or case.prompt, case.id, path)
 
 
 def _rescale_verdict(rubric: Rubric, verdict: Verdict, judge: Judge) -> Verdict:

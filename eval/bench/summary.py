@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 
+from sics.io.files import file_name
 from sics.judges.base import Judge
-from sics.reports.tables import Cell, Table, file_name
+from sics.reports.tables import Cell, Table
 from sics.rubric import Rubric
 from sics.runtime.logs import counted
 from sics.statistics import FEW_SUBJECTS
@@ -43,7 +45,8 @@ def ranking_names(board: Leaderboard, suite: Suite) -> dict[str, str]:
 def tabulate(board: Leaderboard, suite: Suite) -> dict[str, Table]:
     metrics = computed(board, suite)
     titles = [suite.metrics[metric].title for metric in metrics]
-    tables = {"leaderboard": _ranking(board.models, metrics, titles), "coverage": _coverage(board)}
+    ranking = partial(_ranking, with_ranges=board.compares_all)
+    tables = {"leaderboard": ranking(board.models, metrics, titles), "coverage": _coverage(board)}
     for value, name in ranking_names(board, suite).items():
         models = board.breakdowns[str(suite.ranked_within)][value].models
         order = sorted(
@@ -51,13 +54,13 @@ def tabulate(board: Leaderboard, suite: Suite) -> dict[str, Table]:
             key=lambda n: (models[n].rank or len(models), -(models[n].value(board.ranked_by) or 0)),
         )
         own = [m for m in metrics if any(models[n].value(m) is not None for n in order)]
-        tables[name] = _ranking(
+        tables[name] = ranking(
             {n: models[n] for n in order}, own, [suite.metrics[m].title for m in own]
         )
     if any(result.by_subject for result in board.models.values()):
         tables["subjects"] = _subjects(board)
     if board.common and board.common.cases:
-        tables["common-cases"] = _ranking(board.common.models, metrics, titles)
+        tables["common-cases"] = ranking(board.common.models, metrics, titles)
     if board.comparisons:
         tables["comparisons"] = _comparisons(board)
     if board.weightings:
@@ -73,12 +76,14 @@ def tabulate(board: Leaderboard, suite: Suite) -> dict[str, Table]:
     return tables
 
 
-def _ranking(models: Mapping[str, Standing], metrics: list[str], titles: list[str]) -> Table:
+def _ranking(
+    models: Mapping[str, Standing], metrics: list[str], titles: list[str], with_ranges: bool
+) -> Table:
     rows: list[list[Cell]] = []
     for name, model in models.items():
         rank = str(model.rank or "n/a")
         if model.rank and model.tied_with:
-            rank += f" to {model.rank + len(model.tied_with)}, tied"
+            rank += f" to {model.rank + len(model.tied_with)}, tied" if with_ranges else ", tied"
         first, *others = [*map(model.value, metrics)] or [None]
         interval = model.intervals.get(metrics[0]) if metrics else None
         rows.append([name, rank, first, interval, *others, model.n])
@@ -147,7 +152,7 @@ def on_judge(name: str, judge: Judge, rubrics: Collection[Rubric]) -> Iterator[s
     # A user's own subclass may also set `trained_for` and read no rubric.
     is_built_in = type(judge).__module__.startswith("sics.")
     if is_built_in and judge.trained_for and not judge.follows_rubrics:
-        yield f"{judge.name} is a lite judge, not the SICS model of DSH-Bench. It reads no prompt."
+        yield f"{judge.name} is a lite judge, not the SICS model of DSH-Bench."
     if not (others := ", ".join(rubric.name for rubric in rubrics if rubric not in judge.learned)):
         return
     if not judge.follows_rubrics:
@@ -265,8 +270,8 @@ def on_ranks(board: Leaderboard, subjects: int) -> Iterator[str]:
     yield from on_incomplete_models(board)
     if board.resampled == "images":
         yield (
-            "There is one subject, so the intervals resample its images. "
-            "They say nothing about other subjects."
+            f"With {'one subject' if board.subjects == 1 else 'so few subjects'}, the intervals "
+            "resample the images. They say nothing about other subjects."
         )
     elif 0 < subjects < FEW_SUBJECTS:
         yield f"With scores for only {counted(subjects, 'subject')}, the ranks are rough."

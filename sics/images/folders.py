@@ -1,10 +1,14 @@
 """The images in a user's folder."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from sics.errors import InputError
+import numpy as np
+
+from sics.errors import InputError, PairError, attempt
+from sics.images.loading import load_image
 from sics.runtime.logs import counted, warn_once
 
 SUFFIXES = {
@@ -12,6 +16,11 @@ SUFFIXES = {
     *(".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
     *(".avif", ".avifs", ".heic", ".heics", ".heif", ".heifs", ".hif"),
 }
+SIDECARS = (".txt", ".caption", ".json", ".jsonl", ".csv", ".npz", ".safetensors", ".pt")
+"""Captions, settings and cached latents, which trainers keep beside images."""
+# OneTrainer's masks and conditioning images, and ai-toolkit's control images.
+_TRAINING_AID = re.compile(r"-(mask|cond)label\.\w+$|/_controls/[^/]+$")
+_MASK_NAME = re.compile(r"(?<![a-z])(masks?|mattes?|alpha|seg(mentation)?s?)(?![a-z])", re.I)
 
 
 def walk_images(
@@ -61,11 +70,31 @@ def images_in(folder: Path, expected: Collection[str] = ()) -> list[Path]:
 
 
 def photos_by_subject(folder: Path) -> dict[str, list[Path]]:
-    """Group the photos. A subject is a subfolder, or a single photo directly in `folder`."""
+    """Group the photos. A subject is a subfolder, or a single photo directly in `folder`.
+
+    The masks that a trainer keeps beside its photos are left out.
+    """
     by_subject: dict[str, list[Path]] = {}
-    for path in images_in(folder):
+    paths = images_in(folder, SIDECARS)
+    if masks := [path for path in paths if _is_mask(path)]:
+        warn_once(f"left out {counted(len(masks), 'mask')} in {folder}, such as {masks[0].name}.")
+    if not (paths := [path for path in paths if path not in masks]):
+        raise InputError(f"{folder} has only masks. Give the photos.")
+    for path in paths:
         subject = path.stem if path.parent == folder.resolve() else path.parent.name
         if (photos := by_subject.setdefault(subject, [])) and photos[0].parent != path.parent:
             raise InputError(f"{photos[0]} and {path} are both named {subject}. Rename one.")
         photos.append(path)
     return by_subject
+
+
+def _is_mask(path: Path) -> bool:
+    """A subject may be called `mask`, so such a name counts only for a black and white picture."""
+    if _TRAINING_AID.search(path.as_posix()):
+        return True
+    if not _MASK_NAME.search("/".join(path.parts[-3:])):
+        return False
+    if isinstance(image := attempt(load_image, path, 256 * 256), PairError):
+        return False
+    pixels = np.asarray(image)
+    return bool(((pixels.max(-1) < 32) | (pixels.min(-1) > 223)).mean() > 0.9)

@@ -10,12 +10,14 @@ import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from sics.errors import DiskFullError, InputError
 
 _STAGING_PREFIX = ".sics-partial-"
 # Inside a scratch folder, while its files replace the old ones.
 _OLD, _JOURNAL = ".sics-old", ".sics-journal"
+_MAX_NAME = 220
 _FULL_ERRNOS = (errno.ENOSPC, errno.EDQUOT)
 # safetensors and tokenizers give the errno only as text. `torch.save` does not give it at all.
 _FULL_TEXT = re.compile(
@@ -193,3 +195,9 @@ def file_digest(path: Path) -> str | None:
         return None
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def file_name(text: str) -> str:
+    """A user's text as part of a file's name. A long one is cut, and stays unlike all others."""
+    name = quote(text, safe="", errors="backslashreplace")
+    return name if len(name) <= _MAX_NAME else f"{name[: _MAX_NAME - 17]}-{digest(name)[:16]}"

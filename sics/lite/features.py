@@ -1,6 +1,6 @@
 """An image's features: its subject is found, cropped, and encoded patch by patch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -76,6 +76,14 @@ def load_backbone(spec: BackboneSpec, runtime: Runtime, on_cpu: Arithmetic = "in
     return TorchBackbone(spec, runtime.device)
 
 
+def encode_all(model: Backbone, images: Sequence[Image.Image], runtime: Runtime) -> list[Tokens]:
+    """One image per core on a CPU, and in batches on a GPU."""
+    if runtime.precision == "int8":
+        return map_on_cores(lambda image: model([image])[0], images)
+    starts = range(0, len(images), GPU_BATCH_SIZE)
+    return [one for start in starts for one in model(images[start : start + GPU_BATCH_SIZE])]
+
+
 def load_localiser(files: ModelFiles, runtime: Runtime) -> Backbone:
     return load_backbone(BackboneSpec.read(files, "dinov2", localiser.SIDE), runtime)
 
@@ -99,21 +107,15 @@ class SubjectEncoder:
         self._encoder = load_backbone(spec, runtime)
         with reading_model(encoder.folder):
             self._pool = AttentionPooling(spec)
-        self._batches = runtime.precision != "int8"
+        self._runtime = runtime
 
     def __call__(self, searches: Sequence[Search]) -> list[SubjectFeatures]:
-        if not self._batches:
-            return map_on_cores(lambda search: self._encode([search], map)[0], searches)
-        starts = range(0, len(searches), GPU_BATCH_SIZE)
-        batches = (searches[start : start + GPU_BATCH_SIZE] for start in starts)
-        return [features for batch in batches for features in self._encode(batch, map_on_cores)]
-
-    def _encode(
-        self, searches: Sequence[Search], apply: Callable[..., Iterator | list]
-    ) -> list[SubjectFeatures]:
-        small = list(apply(lambda search: search.image.resize(self._localiser.spec.size), searches))
-        crops = list(apply(self._crop, searches, self._localiser(small)))
-        return list(apply(self._describe, crops, self._encoder([crop.image for crop in crops])))
+        size = self._localiser.spec.size
+        small = map_on_cores(lambda search: search.image.resize(size), searches)
+        located = encode_all(self._localiser, small, self._runtime)
+        crops = map_on_cores(self._crop, searches, located)
+        encoded = encode_all(self._encoder, [crop.image for crop in crops], self._runtime)
+        return map_on_cores(self._describe, crops, encoded)
 
     def _crop(self, search: Search, tokens: Tokens) -> Crop:
         assert tokens.attention is not None

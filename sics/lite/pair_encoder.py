@@ -12,8 +12,14 @@ from scipy import ndimage
 from sics.io.files import digest
 from sics.io.hub import ModelFiles, reading_model
 from sics.lite import search
-from sics.lite.backbone import AttentionPooling, Backbone, BackboneSpec, Tokens
-from sics.lite.features import GPU_BATCH_SIZE, Crop, SubjectFeatures, describe_crop, load_backbone
+from sics.lite.backbone import AttentionPooling, BackboneSpec, Tokens
+from sics.lite.features import (
+    Crop,
+    SubjectFeatures,
+    describe_crop,
+    encode_all,
+    load_backbone,
+)
 from sics.lite.localiser import Box, as_grid, patch_centres
 from sics.lite.search import Outline
 from sics.runtime.devices import Runtime
@@ -95,14 +101,8 @@ class PairEncoder:
         return map_on_cores(search.seen_in, views, map(tokens.get, keys), [b for _, b in boxes])
 
     def _localise(self, views: Sequence[Image.Image]) -> list[Tokens]:
-        tokens = self._run(self._localiser, views)
+        tokens = encode_all(self._localiser, views, self._runtime)
         return [Tokens(one.patches.astype(np.float16), one.attention) for one in tokens]
-
-    def _run(self, model: Backbone, images: Sequence[Image.Image]) -> list[Tokens]:
-        if self._runtime.precision == "int8":
-            return map_on_cores(lambda image: model([image])[0], images)
-        starts = range(0, len(images), GPU_BATCH_SIZE)
-        return [one for start in starts for one in model(images[start : start + GPU_BATCH_SIZE])]
 
     def locate(
         self, pairs: Sequence[Sequence[HashedImage]], marked: Sequence[bool], probe: np.ndarray
@@ -132,7 +132,7 @@ class PairEncoder:
     def _encode(self, sightings: Sequence[Sighting]) -> list[SubjectFeatures]:
         spec = self._encoder.spec
         crops = map_on_cores(lambda sighting: _crop(sighting, spec), sightings)
-        tokens = self._run(self._encoder, [crop.image for crop in crops])
+        tokens = encode_all(self._encoder, [crop.image for crop in crops], self._runtime)
         priors = [crop.subject + _BACKGROUND_PRIOR for crop in crops]
         return map_on_cores(describe_crop, crops, tokens, [self._pool] * len(crops), priors)
 

@@ -41,6 +41,10 @@ class TextTower:
         self._tokenizer.enable_truncation(len(self._positions))
         self._tokenizer.enable_padding(pad_id=_PADDING_ID, length=len(self._positions))
 
+    def knows(self, word: str) -> bool:
+        """Whether the word is common enough to be one token, before the end token."""
+        return sum(self._tokenizer.encode(word).attention_mask) == 2
+
     def __call__(self, text: str) -> np.ndarray:
         """The unit embedding of the text's first 63 tokens."""
         embeddings = self._words[self._tokenizer.encode(text).ids] + self._positions

@@ -6,7 +6,7 @@ import io
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-BLUE, GREY = "#1f5fbf", "#8c959f"
+BLUE, GREY, RED = "#1f5fbf", "#8c959f", "#cf222e"
 
 
 def new_axes(across: str, up: str) -> Axes:

@@ -86,7 +86,9 @@ class ReportFolder:
                 if report.gallery:
                     gallery = stored_gallery(out / name, report.gallery)
                     texts[GALLERY_FILE] = galleries.enter_context(gallery)
-                texts[REPORT_FILE] = render_page(report.title, report.page)
+                texts[REPORT_FILE] = render_page(
+                    report.title, report.page, report.gallery.hide if report.gallery else None
+                )
                 texts[self.json_file] = report.results.model_dump_json(indent=2)
                 for file, text in texts.items():
                     (path := scratch / name / file).parent.mkdir(parents=True, exist_ok=True)

@@ -1,15 +1,16 @@
 """`gallery.html`: every image of a report, with its pictures in a folder beside the page."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from sics.errors import PairError
+from sics.images.copies import copy_score
 from sics.io.files import digest, staged
 from sics.references import Reference, as_reference, files_of, load_reference
-from sics.reports.html import render
+from sics.reports.html import folder_hider, render
 from sics.runtime.logs import tracked
 from sics.runtime.threads import prefetch_map
 
@@ -48,11 +49,26 @@ class Gallery:
     disagreement: str
     """What the items' disagreements measure."""
 
+    @cached_property
+    def hide(self) -> Callable[[str], str]:
+        references = {path for item in self.items for r in item.references for path in files_of(r)}
+        return folder_hider(references, {item.image for item in self.items if item.image})
+
+
+def copied_first(references: Sequence[ImageSource], copy: Path | None) -> list[ImageSource]:
+    """The references, starting with the one that an image is a copy of."""
+    if copy and len(references) > 1:
+        with suppress(PairError):
+            load = partial(load_reference, max_pixels=_PICTURE_PIXELS)
+            image = load(copy)
+            return sorted(references, key=lambda one: -copy_score([load(one)], image))
+    return list(references)
+
 
 @contextmanager
 def stored_gallery(out: Path, gallery: Gallery) -> Iterator[str]:
     """Store the pictures, and yield the page. Once it is saved, remove the pictures it lacks."""
-    items = gallery.items
+    items, hide = gallery.items, gallery.hide
     folder = out / PICTURES_FOLDER
     sources = list({s: None for item in items for s in [*item.references, item.image] if s})
     stored = prefetch_map(partial(_store, folder), sources, 8)
@@ -65,18 +81,21 @@ def stored_gallery(out: Path, gallery: Gallery) -> Iterator[str]:
             "subject": item.subject,
             "model": item.model,
             "image": numbers[item.image] if item.image else None,
-            "references": [numbers[reference] for reference in item.references],
+            "references": [
+                numbers[r]
+                for r in copied_first(item.references, item.image if item.is_copy else None)
+            ],
             "prompt": item.prompt and item.prompt[:_MAX_TEXT],
             "scores": {name: round(score, 4) for name, score in item.scores.items()},
             "disagreements": {name: round(gap, 4) for name, gap in item.disagreements.items()},
-            "remarks": [(head, text and text[:_MAX_TEXT]) for head, text in item.remarks],
+            "remarks": [(head, text and hide(text)[:_MAX_TEXT]) for head, text in item.remarks],
             "copy": item.is_copy,
         }
         for item in items
     ]
-    pictures = [(names[source], str(as_reference(source).image)) for source in sources]
+    pictures = [(names[source], hide(str(as_reference(source).image))) for source in sources]
     data = {"items": rows, "pictures": pictures, "scales": list(gallery.scales.items())}
-    title = f"{gallery.title}: gallery"
+    title = f"{hide(gallery.title)}: gallery"
     yield render(GALLERY_FILE, title=title, data=data, disagreement=gallery.disagreement)
     used = set(names.values())
     for path in picture_files(out):

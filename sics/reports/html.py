@@ -1,10 +1,13 @@
 """A page is a list of blocks. One template renders it as HTML that works offline."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -58,8 +61,8 @@ class Picture:
     source: str | Path | Reference
     """A `data:` URL, or an image of which the page embeds a small copy."""
     caption: str
-    gallery_key: str = ""
-    """The gallery item that a click opens."""
+    link: str = ""
+    """From `gallery_link`: what a click opens."""
 
 
 @dataclass(frozen=True)
@@ -84,8 +87,31 @@ GALLERY_LINK = Paragraph(
 )
 
 
-def render_page(title: str, blocks: Iterable[Block]) -> str:
-    return render("page.html", title=title, blocks=blocks, preview=cache(_preview))
+def gallery_link(**settings: str) -> str:
+    """A link to the gallery with these filters. `image` is the key of an item to enlarge."""
+    return f"gallery.html#{urlencode(settings, errors='backslashreplace')}"
+
+
+def folder_hider(*groups: Collection[Path]) -> Callable[[str], str]:
+    """A function that shortens the paths in a text, since a page may be sent to other people.
+
+    Each path of a group keeps as many folders as tell it from the group's others.
+    """
+    folders = {Path.home(), Path.cwd()}
+    for group in groups:
+        paths, depth = {path.absolute() for path in group}, 1
+        while len({path.parts[-depth:] for path in paths}) < len(paths):
+            depth += 1
+        folders.update(Path(*path.parts[:-depth]) for path in paths)
+    starts = sorted((f"{folder}{os.sep}" for folder in folders if folder.name), key=len)
+    return partial(re.compile("|".join(map(re.escape, starts[::-1]))).sub, "")
+
+
+def render_page(
+    title: str, blocks: Iterable[Block], hide: Callable[[str], str] | None = None
+) -> str:
+    values = {"preview": cache(_preview), "hide": hide or folder_hider()}
+    return render("page.html", title=title, blocks=blocks, **values)
 
 
 def render(template: str, /, **values: object) -> str:
@@ -116,15 +142,15 @@ def note_box(notes: Sequence[str]) -> list[Block]:
 
 
 def pair_card(
-    key: str,
+    link: str,
     references: Sequence[Path | Reference],
     generated: Path | None,
     caption: str,
     verdicts: Iterable[Block],
 ) -> Section:
-    """An image beside its first reference. A click opens the gallery's item `key`."""
-    photos = [Picture(reference, "Reference", key) for reference in references[:1]]
-    photos += [Picture(generated, "Generated", key)] if generated else []
+    """An image beside its first reference. A click opens `link`."""
+    photos = [Picture(reference, "Reference", link) for reference in references[:1]]
+    photos += [Picture(generated, "Generated", link)] if generated else []
     return Section("card", [Section("photos", photos), Paragraph(caption), *verdicts])
 
 

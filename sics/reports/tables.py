@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from urllib.parse import quote
 
 Cell = str | int | float | tuple[float, float] | None
 """A tuple is an interval, in a column whose name ends in `interval`."""
@@ -102,8 +101,3 @@ class Table:
 
 
 FORMS = {".md": Table.markdown, ".csv": Table.csv, ".tex": Table.latex}
-
-
-def file_name(text: str) -> str:
-    """A user's text as part of a table's or a folder's name."""
-    return quote(text, safe="")[:200]

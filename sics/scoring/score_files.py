@@ -10,13 +10,12 @@ from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
 from typing import Any
-from urllib.parse import quote
 
 from pydantic import AliasChoices, Field, ValidationError
 
 from sics.chat.prompts import find_reply, json_objects
 from sics.errors import InputError, NoScoreError, PairError, describe
-from sics.io.files import write_lines
+from sics.io.files import file_name, write_lines
 from sics.io.jsonl import read_lines, read_rows, to_lines
 from sics.io.outputs import JsonRow
 from sics.io.spreadsheets import CSV_SUFFIXES, as_number, as_text, is_summary, plain_name, read_csv
@@ -218,7 +217,7 @@ def _label_matches(label: str, pair: Pair) -> bool:
 
 def scores_path(folder: Path, judge: str) -> Path:
     """The path of a judge's scores file in a report folder."""
-    return folder / "scores" / f"{quote(judge, safe='')}.jsonl"
+    return folder / "scores" / f"{file_name(judge)}.jsonl"
 
 
 def planned_scores(ids: Iterable[str], judge: Judge | Task) -> Iterator[JsonRow]:

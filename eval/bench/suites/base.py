@@ -75,6 +75,11 @@ class VerdictMetric(Metric):
 
 
 @dataclass(frozen=True)
+class MeasuredMetric(Metric):
+    """A metric that no judge is asked for. It is read from each output's `measures`."""
+
+
+@dataclass(frozen=True)
 class DerivedMetric(Metric):
     """A metric computed from other metrics, either per image or from their means."""
 
@@ -126,7 +131,7 @@ class Suite:
     title: str
     about: str
     read: Callable[[SuiteFiles], list[Case]]
-    metrics: Mapping[str, VerdictMetric | DerivedMetric]
+    metrics: Mapping[str, Metric]
     """A derived metric comes after its parts."""
     ranked_by: Sequence[str]
     """Models are ranked by the first of these metrics that is computed."""
@@ -148,10 +153,12 @@ class Suite:
     """Fields that divide the cases. A model needs only the parts of which it has an image."""
     ranked_within: str | None = None
     """A field whose groups each have their own ranking."""
+    min_subjects: int = 2
+    """With fewer subjects, the images are resampled in their place."""
 
     def without_copies(self) -> Self:
         """The suite with a twin of each metric that rewards copying. The twins rank the models."""
-        metrics: dict[str, VerdictMetric | DerivedMetric] = {}
+        metrics: dict[str, Metric] = {}
 
         def twin(name: str) -> str:
             return name + ORIGINAL if name + ORIGINAL in metrics else name
@@ -176,7 +183,8 @@ class Suite:
     def asks_behind(self, metric: str) -> set[str]:
         if isinstance(definition := self.metrics[metric], VerdictMetric):
             return {definition.ask}
-        return set().union(*map(self.asks_behind, definition.parts))
+        parts = definition.parts if isinstance(definition, DerivedMetric) else ()
+        return set().union(*map(self.asks_behind, parts))
 
 
 class SuiteRow(Row, ExtensibleRecord):

@@ -1,6 +1,6 @@
 """DSH-Bench: subjects by difficulty and category, each in six scenarios."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -70,10 +70,12 @@ def asks(rubric: Rubric, references: tuple[Path | Reference, ...]) -> dict[str, 
     }
 
 
-def metrics(scale: tuple[int, int]) -> dict[str, VerdictMetric | DerivedMetric]:
-    def share(score: float | None) -> float | None:
-        return None if score is None else rescale(score, scale, (0, 1))
+def share_of(scale: tuple[int, int]) -> Callable[[float | None], float | None]:
+    return lambda score: None if score is None else rescale(score, scale, (0, 1))
 
+
+def metrics(scale: tuple[int, int]) -> dict[str, VerdictMetric | DerivedMetric]:
+    share = share_of(scale)
     about = "Subject preservation: the judge's {} score, as a fraction of its scale"
     return {
         "sp": VerdictMetric(

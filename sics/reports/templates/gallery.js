@@ -34,7 +34,8 @@ function scoreLine(name, value) {
 
 function details(item, everything) {
   const gap = valueIn(item.disagreements);
-  const scores = everything ? Object.entries(item.scores) : [[filters.score.value, valueIn(item.scores)]];
+  const chosen = filters.score.value, others = Object.entries(item.scores).filter(([name]) => name !== chosen);
+  const scores = [[chosen, valueIn(item.scores)], ...everything ? others : []];
   return [
     make("p", "", make("strong", "", [item.model, item.subject].filter(Boolean).join(" · "))),
     ...scores.map(([name, value]) => scoreLine(name, value)),
@@ -111,7 +112,7 @@ const ORDERS = {
   model: (a, b) => inOrder(a.model, b.model),
 };
 
-function search() {
+function search(wantedPage) {
   const { model, subject, min, max, gap, only, text, sort, view } = Object.fromEntries(new FormData($("filters")));
   const words = item => [item.case, item.prompt, pictures[item.image]?.[1], item.remarks].join().toLowerCase();
   found = items.filter(item => {
@@ -123,12 +124,12 @@ function search() {
   }).sort(ORDERS[sort]);
   entries = view === "cases" ? [...new Set(found.map(item => item.case))] : found;
   $("count").textContent = `${found.length} of ${items.length} images`;
-  show(0);
+  show(wantedPage);
 }
 
 function show(wanted) {
   const view = filters.view.value, size = PER_PAGE[view], pages = Math.ceil(entries.length / size);
-  page = wanted;
+  page = Math.max(0, Math.min(Math.floor(wanted) || 0, pages - 1));
   const shown = entries.slice(page * size, (page + 1) * size).map(view === "cases" ? caseSection : imageCard);
   $("results").className = view === "cases" ? "" : "cards pairs";
   $("results").replaceChildren(...shown);
@@ -143,18 +144,34 @@ for (const field of ["model", "subject"]) {
   for (const value of values) filters[field].add(new Option(value, value));
 }
 for (const [name] of scales) filters.score.add(new Option(name, name));
-$("filters").oninput = search;
+$("filters").oninput = () => { search(0); remember(); };
 $("filters").onsubmit = event => event.preventDefault();
 for (const [id, change] of [["previous", -1], ["next", 1]]) {
-  $(id).onclick = () => { show(page + change); $("count").scrollIntoView(); };
+  $(id).onclick = () => { show(page + change); remember(); $("count").scrollIntoView(); };
 }
 $("close").onclick = () => $("viewer").close();
 $("before").onclick = () => step(-1);
 $("after").onclick = () => step(1);
 $("viewer").onkeydown = event => step({ ArrowLeft: -1, ArrowRight: 1 }[event.key]);
 
-const link = new URLSearchParams(location.hash.slice(1));
-if (link.has("model")) filters.model.value = link.get("model");
-search();
-const linked = items.find(item => item.key === link.get("image"));
-if (linked) enlarge(linked);
+// The address holds the controls' state, so that Back, a reload and a sent link all show the same.
+function remember() {
+  const settings = [...new FormData($("filters"))].filter(([, value]) => value);
+  if (page) settings.push(["page", page + 1]);
+  history.replaceState(null, "", `#${new URLSearchParams(settings)}`);
+}
+
+function follow() {
+  const link = new URLSearchParams(location.hash.slice(1));
+  $("filters").reset();
+  for (const control of filters) {
+    const value = link.get(control.name);
+    if (value && (!control.options || [...control.options].some(option => option.value === value))) control.value = value;
+  }
+  search(link.get("page") - 1);
+  const linked = items.find(item => item.key === link.get("image"));
+  if (linked) enlarge(linked);
+}
+
+onhashchange = follow;
+follow();

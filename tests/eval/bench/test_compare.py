@@ -78,7 +78,7 @@ def test_a_checkpoint_that_copies_its_one_reference_is_not_best(compare, mock, t
     assert models["checkpoint-1500"]["sp"] == 1 and board["resampled"] == "images"
     low, high = models["checkpoint-1000"]["intervals"]["sp"]
     assert low < 0.7 < high and any("one subject" in note for note in board["notes"])
-    assert "Share of copies by step" in (tmp_path / "out/report.html").read_text()
+    assert "Signs of overfitting by step" in (tmp_path / "out/report.html").read_text()
 
 
 @pytest.mark.slow

@@ -1,0 +1,1 @@
+"""`sics compare`: a leaderboard from references and folders of outputs, with no manifest."""
