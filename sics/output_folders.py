@@ -149,17 +149,17 @@ def read_outputs(
     paths = [p.relative_to(root) for p in paths if not any(map(p.is_relative_to, skipped))]
     if not paths:
         raise InputError(f"{folder} has only references. Give a folder of generated images.")
-    layout = _Layout({p: attempt(matcher, p, root.parts[-2:]) for p in paths}, split)
+    reader = _PathReader({p: attempt(matcher, p, root.parts[-2:]) for p in paths}, split)
     for path in paths:
         if template:
             found = attempt(_by_pattern, path, template, matcher, root.parts[-2:])
         else:
-            found = attempt(layout.read, path)
+            found = attempt(reader.read, path)
         if isinstance(found, PairError):
             kind = result.ambiguous if isinstance(found, _AmbiguousError) else result.unmatched
             kind[root / path] = str(found)
             continue
-        result.files.append(file := found._replace(path=root / path, prompt=layout.prompt(path)))
+        result.files.append(file := found._replace(path=root / path, prompt=reader.prompt(path)))
         name = plain_name(file.subject)
         in_folder = name in map(plain_name, path.parent.parts)
         if not (template or in_folder) and re.match(rf"{name}_\D", plain_name(path.stem)):
@@ -193,7 +193,7 @@ def _is_prompt(name: str) -> bool:
     return is_phrase or bool(_PROMPT_FOLDER.fullmatch(name))
 
 
-class _Layout:
+class _PathReader:
     """What each name in a path stands for. That shows only beside the folder's other paths."""
 
     def __init__(self, subjects: Mapping[Path, str | PairError], split: bool) -> None:

@@ -33,6 +33,7 @@ def gallery_page(folder, width=1280):
         yield page
         assert page.locator("b, [onerror]").count() == 0 and errors == []
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert broken_words(page) == []
     assert all(url.startswith(("data:", folder.as_uri())) for url in requests)
 
 
@@ -47,4 +48,23 @@ def offline_page(path, width):
         assert page.locator("b, script, [onerror]").count() == 0
         assert all(page.locator("img").evaluate_all("all => all.map(i => i.naturalWidth)"))
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert broken_words(page) == []
     assert [address for address in requests if not address.startswith("data:")] == [url]
+
+
+def broken_words(page):
+    """The ordinary words that a line break cuts in two."""
+    return page.evaluate(
+        """() => {
+        const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), broken = [];
+        while (texts.nextNode()) {
+          for (const word of texts.currentNode.data.matchAll(/(?<!\\S)[A-Za-z]{2,12}(?!\\S)/g)) {
+            const range = new Range();
+            range.setStart(texts.currentNode, word.index);
+            range.setEnd(texts.currentNode, word.index + word[0].length);
+            if (range.getClientRects().length > 1) broken.push(word[0]);
+          }
+        }
+        return broken;
+        }"""
+    )

@@ -164,11 +164,9 @@ class LeaderboardReport:
                 yield from (Heading(value), self.table(name))
             yield Heading("Pooled")
         yield self.table("leaderboard")
-        legend: list[str | Phrase] = []
         for metric in (self.suite.metrics[name] for name in self.metrics):
-            legend += [Phrase("strong", f"{metric.title}."), f" {metric.about}. "]
+            yield Paragraph(Phrase("strong", f"{metric.title}."), f" {metric.about}.")
         yield Paragraph(
-            *legend,
             "Two models are tied if the 95% interval of their difference contains 0, or one has "
             f"fewer than 3 {self.board.resampled}. The intervals of the differences are widened so "
             "that all of them hold together.",
@@ -381,7 +379,7 @@ def make_gallery(
     by_case: dict[tuple[int, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for entry in entries:
         values = per_image[entry.name].values
-        names = sorted(values, key=lambda name: name not in suite.ranked_by)
+        names = [name for name in dict.fromkeys([*suite.ranked_by, *values]) if name in values]
         titles = {suite.metrics[name].title: name for name in names}
         scales |= {title: f"0 to {suite.metrics[name].top:g}" for title, name in titles.items()}
         for index, output in enumerate(entry.outputs):

@@ -311,6 +311,7 @@ class BenchmarkRun:
             name = judge.name
         answerable = [rubric for rubric in rubrics if can_answer(judge, rubric)]
         self._judges[name] = f"{judge.name}, identity {str(judge.identity)[:12]}"
+        self.notes += summary.on_lite(judge, self.suite)
         self.notes += summary.on_judge(name, judge, answerable)
         if trained:
             self._trained[name] = trained

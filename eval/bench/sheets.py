@@ -136,7 +136,7 @@ def find_sheets(paths: Iterable[Path]) -> dict[Path, Grid]:
     by_size = defaultdict(list)
     for path in paths:
         by_size[_size_of(path)].append(path)
-    sheets = {}
+    sheets: dict[Path, Grid] = {}
     for alike in by_size.values():
         sample = alike[:: -(-len(alike) // _SAMPLED_FILES)]
         images = prefetch_map(lambda path: attempt(load_image, path, _SEAM_PIXELS), sample, 4)

@@ -16,7 +16,7 @@ from .cases import CROSS
 from .leaderboard import Leaderboard, Standing
 from .leakage import FIELD
 from .outputs import ModelOutputs
-from .suites import dsh
+from .suites import SUITES, dsh
 from .suites.base import Case, Suite
 
 NAMES = ("leaderboard", "common-cases", "coverage", "weights", "comparisons", "subjects")
@@ -148,11 +148,14 @@ def _weights(board: Leaderboard) -> Table:
     )
 
 
-def on_judge(name: str, judge: Judge, rubrics: Collection[Rubric]) -> Iterator[str]:
+def on_lite(judge: Judge, suite: Suite) -> Iterator[str]:
     # A user's own subclass may also set `trained_for` and read no rubric.
     is_built_in = type(judge).__module__.startswith("sics.")
-    if is_built_in and judge.trained_for and not judge.follows_rubrics:
-        yield f"{judge.name} is a lite judge, not the SICS model of DSH-Bench."
+    if suite.name in SUITES and is_built_in and judge.trained_for and not judge.follows_rubrics:
+        yield f"{judge.name} is a lite judge, not the SICS model of DSH-Bench. It reads no prompt."
+
+
+def on_judge(name: str, judge: Judge, rubrics: Collection[Rubric]) -> Iterator[str]:
     if not (others := ", ".join(rubric.name for rubric in rubrics if rubric not in judge.learned)):
         return
     if not judge.follows_rubrics:

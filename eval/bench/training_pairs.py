@@ -89,7 +89,7 @@ def _pairs(entry: ModelOutputs, cases: Sequence[Case], teachers: Collection[str]
                 "subject": name or case.subject,
                 "other_subjects": [other for other in subjects if other != name],
                 "generator": entry.name,
-                "prompt": case.prompt,
+                "prompt": output.prompt or case.prompt,
                 "ratings": given,
             }
             yield Pair.model_validate(fields | own_fields(case, [*fields, "preferences"]))

@@ -180,6 +180,7 @@ def test_prompts_need_a_text_tower_and_a_tokenizer(tmp_path):
     config = hf.SiglipConfig(text_config=tower, vision_config=tower)
     files = ModelFiles("tiny", None, tmp_path)
     hf.SiglipModel(config).save_pretrained(tmp_path)
+    hf.SiglipImageProcessor().save_pretrained(tmp_path)
     assert person_prompts(files) is None
 
     words = Tokenizer(models.WordLevel({"?": 0, "pad": 1, "person": 2, "dog": 3}, "?"))
@@ -187,7 +188,10 @@ def test_prompts_need_a_text_tower_and_a_tokenizer(tmp_path):
     hf.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="pad").save_pretrained(tmp_path)
     prompts = person_prompts(files)
     assert prompts.shape[::2] == (2, 8) and not np.allclose(prompts[0, 0], prompts[1, 0])
-    assert np.linalg.norm(prompts, axis=-1) == pytest.approx(1, abs=1e-5)
+    ids = words.encode("a photo of a person.").ids
+    model = hf.SiglipTextModel.from_pretrained(tmp_path)
+    stock = model(torch.tensor([ids + [1] * (64 - len(ids))])).pooler_output[0].detach().numpy()
+    assert prompts[0, 0] == pytest.approx(stock / np.linalg.norm(stock), abs=1e-4)
 
     hf.SiglipVisionModel(config.vision_config).save_pretrained(tmp_path)
     assert person_prompts(files) is None

@@ -34,14 +34,14 @@ _TRIGGERS = re.compile(
 )
 
 
-class Prompt(NamedTuple):
+class FoundPrompt(NamedTuple):
     text: str
     source: str
 
 
 def find_prompts(
     models: Mapping[str, Sequence[OutputFile]], folders: Collection[Path], listed: Path | None
-) -> dict[Path, Prompt]:
+) -> dict[Path, FoundPrompt]:
     """The prompt of each file that has one. A table is looked for up to the given `folders`."""
     roots, read_table = [folder.resolve() for folder in folders], cache(_read_table)
     given = _read_listed(listed, models) if listed else {}
@@ -63,7 +63,7 @@ def find_prompts(
     for file in (file for files in models.values() for file in files):
         for source, read in sources.items():
             if text := " ".join(_SETTINGS.split(read(file) or "")[0][:_MAX_LENGTH].split()):
-                prompts[file.path] = Prompt(text, source)
+                prompts[file.path] = FoundPrompt(text, source)
                 break
     return prompts
 

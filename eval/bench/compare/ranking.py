@@ -92,14 +92,14 @@ def recommend(board: Leaderboard) -> str:
     elif not others:
         sentence = f"{best} is the only model, and has an identity of {identity:.2f} out of 1."
     else:
-        sentence = f"Use {best}: {_reason(models, best, others[0])}, {_certainty(board, best)}."
+        sentence = f"Use {best}{_certainty(board, best)}: {_reason(models, best, others[0])}."
     if board.ranked_by == "sp" + ORIGINAL:
         sentence += " This is by identity alone, which favours a model that memorises."
     return " ".join([sentence, *_on_overfitting(board, models)])
 
 
 def _reason(models: Mapping[str, Standing], best: str, second: str) -> str:
-    gains, losses = [], []
+    gains, losses = list[str](), list[str]()
     for metric, (sign, words) in _QUALITIES.items():
         twin = metric + ORIGINAL if metric + ORIGINAL in models[best].others else metric
         own, other = (models[name].value(twin) for name in (best, second))
@@ -108,16 +108,16 @@ def _reason(models: Mapping[str, Standing], best: str, second: str) -> str:
             first, last = (own, other) if is_gain else (other, own)
             (gains if is_gain else losses).append(f"{words} ({first:.2f} against {last:.2f})")
     if not gains:
-        return f"it is slightly ahead of {second}"
+        return f"it differs little from {second}"
     reason = f"compared with {second}, it {' and '.join(gains)}"
     return f"{reason}, although {second} {' and '.join(losses)}" if losses else reason
 
 
 def _certainty(board: Leaderboard, best: str) -> str:
     if not (tied := board.models[best].tied_with):
-        return "and its lead is clear"
+        return ", whose lead is clear"
     more = f" and {len(tied) - 3} more" if len(tied) > 3 else ""
-    return f"but its lead over {', '.join(tied[:3])}{more} is not sure"
+    return f", but its lead over {', '.join(tied[:3])}{more} is not sure"
 
 
 def _on_overfitting(board: Leaderboard, models: Mapping[str, Standing]) -> Iterator[str]:

@@ -25,7 +25,7 @@ from ..run import LEFT_OUT_FILE, BenchmarkRun, claim_leaderboard
 from ..scorers import MetricModels
 from ..sheets import Grid, find_sheets, stitched_sample, unstitch
 from ..suites.base import Case, ScoringTask
-from .prompts import Prompt, find_prompts, without_triggers
+from .prompts import FoundPrompt, find_prompts, without_triggers
 from .ranking import comparison_suite, recommend
 
 if TYPE_CHECKING:  # it needs the `local` extra
@@ -144,7 +144,7 @@ def _load_meter(device: str | None, cache: bool, notes: list[str]) -> "Overfitti
 
 
 def _describe(
-    photos: Mapping[str, list[Path]], models: Models, prompts: Mapping[Path, Prompt]
+    photos: Mapping[str, list[Path]], models: Models, prompts: Mapping[Path, FoundPrompt]
 ) -> str:
     subjects = (f"{name} ({counted(len(paths), 'photo')})" for name, paths in photos.items())
     rows: list[list[Cell]] = []
@@ -235,9 +235,9 @@ def _find_models(
     return models, left_out
 
 
-def _case_keys(models: Models, prompts: Mapping[Path, Prompt]) -> dict[Path, tuple[str, str]]:
+def _case_keys(models: Models, prompts: Mapping[Path, FoundPrompt]) -> dict[Path, tuple[str, str]]:
     """The name and the prompt that make each file's case, as far as the models share them."""
-    wordings = {}
+    wordings: dict[Path, str] = {}
     for files in models.values():
         own = {file.path: prompts[file.path].text for file in files if file.path in prompts}
         wordings |= {path: without_triggers([text], bool)[text] for path, text in own.items()}
@@ -256,7 +256,7 @@ def _case_keys(models: Models, prompts: Mapping[Path, Prompt]) -> dict[Path, tup
 def _as_cases(
     models: Models,
     photos: Mapping[str, list[Path]],
-    prompts: Mapping[Path, Prompt],
+    prompts: Mapping[Path, FoundPrompt],
     rubric: Rubric,
     prompt_rubric: Rubric | None,
     max_references: int,
@@ -268,7 +268,7 @@ def _as_cases(
             members[file.subject, *keys[file.path]].append((model, file))
     entries = {name: ModelOutputs(name, [], has_manifest=False) for name in models}
     cases: list[Case] = []
-    ids, unprompted = Counter[str](), []
+    ids, unprompted = Counter[str](), list[Path]()
     for (subject, name, wording), both in members.items():
         texts = {file.path: prompts[file.path].text for _, file in both if file.path in prompts}
         prompt = next(iter(texts.values())) if texts and (name or wording) else None

@@ -7,7 +7,7 @@ from sics.judges.specs import JudgeSpec
 from sics.records import Pair, Score
 from sics.scoring.disagreements import SHOWN, worst
 from tests.helpers import pair_rows, rating, read_lines, write_rows
-from tests.pages import MARKUP, offline_page
+from tests.pages import MARKUP, gallery_page, offline_page
 
 
 @pytest.mark.slow
@@ -26,6 +26,13 @@ def test_the_page_draws_offline_and_shows_markup_as_text(tmp_path):
         with offline_page(tmp_path / "report.html", width) as page:
             expect(page.locator("article p").nth(1)).to_contain_text(f" {MARKUP}")
             assert page.locator("img").count() == 2 * (3 + 2 * SHOWN)
+
+    with gallery_page(tmp_path, 320) as page:
+        page.get_by_role("link", name="Back to the report").click()
+        (second := page.locator("details", has=page.locator("article")).last).click()
+        second.get_by_title("Enlarge").first.click()
+        expect(page.locator("[name=score]")).to_have_value("b")
+        expect(page.get_by_role("dialog").locator(".score").first).to_contain_text("b: ")
 
 
 def test_the_worst_are_those_out_of_order_on_any_scale():

@@ -1,22 +1,28 @@
 import json
-from itertools import groupby
+import shutil
+from itertools import groupby, product
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from sics import InputError, Judge, compare_outputs, load_rubric
+from sics.images.loading import load_image, picture_url
 from sics.judges.specs import JudgeSpec, learned_references
 from sics.rubric import Prompting
+from sics.runtime import extras
 from tests.eval.bench.runs import coloured, save, score_by_colour
 from tests.helpers import sics, textured
 from tests.marked import FindsColour
-from tests.pages import MARKUP, gallery_page, offline_page
+from tests.pages import MARKUP, broken_words, gallery_page, offline_page
 
 SUBJECTS = ["cat", "dog", "dog2", "mug"]
 
 
 @pytest.fixture
-def compare(mock, tmp_path):
+def compare(mock, tmp_path, monkeypatch):
+    """Without the encoders, so that the judge alone decides. test_overfitting.py has them."""
+    monkeypatch.setitem(extras._MODULES, "local", ("absent",))
     score_by_colour(mock, explanation=MARKUP)
     for seed, subject in enumerate(SUBJECTS):
         save(tmp_path / f"refs/{subject}/0.png", textured(seed))
@@ -92,7 +98,7 @@ def test_the_gallery_shows_every_failure_and_enlarges_it(compare, tmp_path):
         expect(page.locator("article .score")).to_have_text(["SP without copies: 0.2 (0 to 1)"] * 8)
         page.locator("article .open").first.click()
         dialog = page.get_by_role("dialog")
-        expect(dialog).to_contain_text(str(tmp_path / "bad/0000_cat_on_the_beach_seed42.png"))
+        expect(dialog).to_contain_text("bad/0000_cat_on_the_beach_seed42.png")
         expect(dialog).to_contain_text(MARKUP)
         expect(dialog.get_by_alt_text("Reference")).to_have_count(2)
         expect(dialog.get_by_alt_text("Generated")).to_have_js_property("naturalWidth", 48)
@@ -198,3 +204,108 @@ def test_the_report_says_what_may_make_a_lead_unfair(compare, tmp_path):
     assert "earlier run" not in " ".join(compare("refs", "good")["notes"])
     notes = " ".join(compare("refs", "bad", "good")["notes"])
     assert "from 15 to 16 images" in notes and "from an earlier run" in notes
+
+
+def beside(*images, gap=0):
+    sheet = Image.new("RGB", (sum(image.width + gap for image in images) - gap, images[0].height))
+    for place, image in enumerate(images):
+        sheet.paste(image, (place * (image.width + gap), 0))
+    return sheet
+
+
+def scoring(score, seed):
+    """A picture with detail, in whose corner the judge reads the score."""
+    (image := textured(seed).resize((128, 128))).paste((20 * score, 0, 0), (0, 0, 16, 16))
+    return image
+
+
+def test_a_sheet_of_pictures_is_never_scored_as_one(compare, mock, tmp_path):
+    for n in range(3):
+        save(tmp_path / f"run/{n}.png", beside(scoring(1, 20 + n), scoring(4, 30 + n), gap=2))
+        save(tmp_path / f"plain/{n}.png", scoring(3, 40 + n))
+    refused = sics("compare", "refs/cat", "run", "--out=out", f"--judge={mock.url}", cwd=tmp_path)
+    assert refused.returncode == 2 and "--grid 1x2" in refused.stderr
+    model = compare("refs/cat", "run", "--grid=1x2", "--panel=2")["models"]["run"]
+    assert (model["n"], model["sp"]) == (3, pytest.approx(0.8))
+    shutil.copy(tmp_path / "run/0.png", tmp_path / "plain/overview.png")
+    assert compare("refs/cat", "plain", "--overwrite")["models"]["plain"]["n"] == 3
+    assert 'overview.png","stitched"' in (tmp_path / "out/left-out.csv").read_text()
+
+
+def test_of_simpletuners_sheet_only_the_checkpoints_picture_is_scored(compare, tmp_path):
+    save(tmp_path / "run/step_0_beach_0_128x128.png", scoring(1, 20))
+    save(
+        tmp_path / "run/step_50_beach_0_128x128.png", beside(scoring(1, 20), scoring(4, 21), gap=5)
+    )
+    scores = {name: model["sp"] for name, model in compare("refs/cat", "run")["models"].items()}
+    assert scores == pytest.approx({"step_50": 0.8, "step_0": 0.2})
+
+
+def test_long_names_in_any_script_get_files_of_their_own(compare, tmp_path):
+    two_models(tmp_path)
+    name = "柴犬のモデル" * 12
+    assert len(compare("refs", f"{name}1=good", f"{name}2=bad")["models"]) == 2
+    assert len(list((tmp_path / "out/scores").iterdir())) == 2
+
+
+def test_it_says_how_it_read_the_files_and_what_it_could_not_measure(compare, mock, tmp_path):
+    two_models(tmp_path)
+    words = "compare", "refs", "good", "bad", "--out=out", f"--judge={mock.url}"
+    result = sics(*words, cwd=tmp_path)
+    before_scoring = result.stderr.partition("Scoring with")[0]
+    assert "cat (2 photos)" in before_scoring and "16 from names: cat on the" in before_scoring
+    assert result.stdout.startswith("Use good") and "by identity alone" in result.stdout
+    assert "Overfitting is not measured, because this needs the 'local' extra" in result.stderr
+
+
+def test_many_checkpoints_meet_only_the_best_and_their_neighbours(compare, tmp_path):
+    for step, n in product(range(14), range(4)):
+        coloured(tmp_path / f"run/step{step}/{n}.png", (3 if step == 5 else 0) + n % 2, n)
+    board = compare("refs/dog", "run")
+    rivals = {(c["first"], c["second"]) for c in board["comparisons"]}
+    steps = [sorted(int(name[4:]) for name in both) for both in rivals]
+    assert len(steps) == 13 + 11 and all(5 in both or both[1] - both[0] == 1 for both in steps)
+    assert next(iter(board["models"])) == "step5"
+
+
+def test_a_judge_can_score_the_prompts_and_cases_are_matched_by_them(compare, mock, tmp_path):
+    score_by_colour(mock, second_for="Prompt:")
+    for n, prompt in enumerate(["on a beach", "in the snow", "at night"]):
+        for model, name, scores in ("rigid", n, (5, 0)), ("pliant", f"x{2 - n}", (4, 4)):
+            path = coloured(tmp_path / f"{model}/{name}.png", *scores)
+            path.with_suffix(".txt").write_text(f"a {'sks' * (model == 'rigid')} dog {prompt}")
+    board = compare("refs/dog", "rigid", "pliant", "--prompt-rubric=dreambench-plus-prompt")
+    assert board["cases"] == 3
+    overall = {name: model["overall"] for name, model in board["models"].items()}
+    assert overall == pytest.approx({"pliant": 0.8, "rigid": 0.5})
+    assert "follows the prompts better (1.00 against 0.00)" in board["recommendation"]
+
+
+@pytest.mark.slow
+def test_the_pages_show_a_copy_beside_its_photo_keep_their_state_and_no_path(compare, tmp_path):
+    two_models(tmp_path)
+    (photo := textured(9)).paste((100, 0, 0), (0, 0, 12, 12))
+    save(tmp_path / "bad/0000_cat_on_the_beach_seed42.png", photo)
+    (tmp_path / "bad/horse.png").write_bytes(b"")
+    compare("refs", "good", "bad")
+    for name in "report.html", "gallery.html":
+        assert str(tmp_path) not in (text := (tmp_path / "out" / name).read_text())
+        assert "interval: n/a" not in text
+    with gallery_page(tmp_path / "out", width=320) as page:
+        page.locator("[name=only]").select_option("copies")
+        page.get_by_role("link", name="Back to the report").click()
+        bad = page.locator("details", has=page.locator("summary", has_text="bad"))
+        headed = bad.locator("h3:text('Worst') + .grid, h3:text('Copies') + .grid")
+        expect(headed.first).not_to_contain_text("5.000")
+        expect(headed.last).to_contain_text("5.000")
+        sources = headed.last.locator("img").evaluate_all("all => all.map(i => i.src)")
+        assert sources[0] == picture_url(load_image(tmp_path / "refs/cat/1.png", 200 * 200))
+        assert not broken_words(page)
+        page.go_back()
+        expect(page.locator("[name=only]")).to_have_value("copies")
+        expect(page.get_by_role("status")).to_have_text("1 of 32 images")
+        page.locator("article .open").click()
+        expect(page.get_by_role("dialog").locator("figure").first).to_contain_text("cat/1.png")
+        page.get_by_role("dialog").evaluate("dialog => dialog.scrollTop = 1e6")
+        for name in "Close", "Next →":
+            expect(page.get_by_role("button", name=name)).to_be_in_viewport(ratio=1)
