@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 from statistics import fmean
@@ -19,6 +20,8 @@ from sics.records import Pair, Score
 from sics.runtime.logs import tracked
 from sics.scoring.run import score_pairs
 from sics.subjects import subject_of
+
+from .explanations import CHANGES, TRUE_PHOTO
 
 REFERENCES = 8
 NEAR, STEADY, DROP, LOW = 0.2, 0.1, 0.2, 0.5
@@ -76,7 +79,7 @@ def make_probes(pairs: Sequence[Pair], folder: Path, seed: int) -> dict[str, lis
         augmentations.Cutout.of(image, segmenter(image))
         for _, image in tracked(references, "Making probes", "reference")
     ]
-    probes: dict[str, list[Pair]] = {name: [] for name in EXPECTED}
+    probes: dict[str, list[Pair]] = {name: [] for name in (*EXPECTED, *CHANGES, TRUE_PHOTO)}
     for index, ((pair, image), photo) in enumerate(zip(references, cutouts, strict=True)):
         others = [*range(index + 1, len(references)), *range(index)]
         other = cutouts[min(others, key=lambda n: _class_of(references[n][0]) == _class_of(pair))]
@@ -92,6 +95,10 @@ def make_probes(pairs: Sequence[Pair], folder: Path, seed: int) -> dict[str, lis
         # With its own generator, a skipped copy does not change the next subject's probes.
         variants |= _degraded_copies(photo, Random(seed + index))
         variants |= _placements(photo, other, Random(seed + index))
+        for name, respect in CHANGES.items():
+            variants[name] = augmentations.ONE_CHANGE[respect](photo, Random(seed + index))[0]
+        if true_photo := _true_photo(pair, image, pairs):
+            variants[TRUE_PHOTO] = true_photo
         # The label is on the reference too. A smaller copy keeps the two files apart.
         labelled = folder / f"{index} labelled.png"
         _with_label(photo, _LABEL_WORDS["same words"]).save(labelled, compress_level=1)
@@ -104,6 +111,21 @@ def make_probes(pairs: Sequence[Pair], folder: Path, seed: int) -> dict[str, lis
             probes[name].append(Pair(id=pair.id, reference=[reference], generated=path))
     probes["another person"] = _other_people(pairs, folder, Random(seed))
     return probes
+
+
+def _true_photo(pair: Pair, image: Image.Image, pairs: Sequence[Pair]) -> Image.Image | None:
+    """Another reference of the subject, or an image that a rule gave the top score."""
+    for other in pairs:
+        if subject_of(other) == subject_of(pair):
+            is_same = any(
+                rating.source == "constructed" and rating.score == (rating.scale or (0, 5))[1]
+                for rating in other.ratings
+            )
+            for path in other.images if is_same else other.reference:
+                with suppress(ImageError):
+                    if (photo := load_image(path, _MAX_PIXELS)) != image:
+                        return photo
+    return None
 
 
 def _placements(
@@ -203,6 +225,7 @@ def run_probes(
     judge: Judge, probes: dict[str, list[Pair]], rated: Sequence[Score], cache: bool
 ) -> dict[str, Probe]:
     """Score the probes. For a judge with no scale, the range is that of all its scores."""
+    probes = {name: probes[name] for name in EXPECTED}
     rows = score_pairs(judge, [pair for pairs in probes.values() for pair in pairs], cache=cache)
     values = [row.score for row in [*rows, *rated] if row.score is not None] or [0]
     low, high = judge.rubric.scale if judge.rubric else (min(values), max(values))

@@ -275,6 +275,13 @@ class _RubricReport:
             "so look at the examples."
         )
         yield self.table("probes")
+        if "explanations" in self.tables:
+            yield Paragraph(
+                "The share of explanations that name the one change that was made, and that claim "
+                "any difference in the subject. A true photo has none. Both shares go by English "
+                "keywords, so read the examples too."
+            )
+            yield self.table("explanations")
         for reference in references[:3]:
             yield Heading(f"The reference of {reference.id}", 3)
             yield Section("photos", list(self._probe_examples(reference.id)))
@@ -285,6 +292,12 @@ class _RubricReport:
                 scores = [
                     Paragraph(f"{name}: {shown(probes[kind].scores[pair_id])}", style="plain")
                     for name, probes in self.alignment.probes.items()
+                    if kind in probes
+                ]
+                scores += [
+                    Paragraph(f"{name}: {text}", style="plain")
+                    for name, probes in self.alignment.explanations.items()
+                    if kind in probes and (text := probes[kind].explanations.get(pair_id))
                 ]
                 yield Section("stack", [Picture(image, kind), *scores])
 

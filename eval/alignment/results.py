@@ -25,6 +25,7 @@ from .agreement import (
     rank,
 )
 from .breakdown import Breakdown, break_down
+from .explanations import ExplanationProbe
 from .inputs import JudgeScores, RatedPairs, Scale, dimensions_of, ratings_on, scores_on
 from .leakage import Overlap, find_overlaps, held_out
 from .preferences import PreferenceResults, PreferenceTest
@@ -59,6 +60,7 @@ class Alignment(Versioned):
     overlap: dict[str, Overlap]
     calibration: dict[str, Calibration]
     probes: dict[str, dict[str, Probe]] = {}
+    explanations: dict[str, dict[str, ExplanationProbe]] = {}
     origins: dict[str, str] = {}
     """Where each judge's scores came from."""
     made_from: dict[str, str] = {}

@@ -19,6 +19,7 @@ from sics.scoring.disagreements import explain_worst
 from sics.scoring.distributed import scoring_alone
 
 from .breakdown import group_pairs
+from .explanations import ExplanationProbe, check_explanations
 from .inputs import JudgeScores, RatedPairs, Scale, incomparable, keep_ground_truth, raters_behind
 from .preferences import PreferenceTest
 from .probes import Probe, make_probes, run_probes
@@ -128,6 +129,7 @@ class RubricSection:
         self._preferences = PreferenceTest(part.pairs, by, seed)
         self._groups = group_pairs(self.rated.pairs, by) if self.rated.pairs else {}
         self._probed: dict[str, dict[str, Probe]] = {}
+        self._explained: dict[str, dict[str, ExplanationProbe]] = {}
         if part.name != part.rubric.name:
             self.remarks.append(
                 f"The ratings name the rubric {part.name}, but {part.rubric.name} was used. "
@@ -178,6 +180,8 @@ class RubricSection:
         if self.probe_pairs:
             with scoring_alone():  # only the main rank has the probes' temporary files
                 self._probed[name] = run_probes(judge, self.probe_pairs, rows, cache)
+                if explained := check_explanations(judge, self.probe_pairs, cache):
+                    self._explained[name] = explained
 
     def measure(self, trained: Mapping[str, TrainedOn], trust_kendall: float) -> Alignment:
         alignment = measure(
@@ -190,5 +194,6 @@ class RubricSection:
             trust_kendall,
         )
         alignment.probes, alignment.remarks = self._probed, self.remarks
+        alignment.explanations = self._explained
         alignment.made_from = {"rubric": self.rated.rubric.name}
         return alignment

@@ -25,7 +25,7 @@ _TRUST_SENTENCES = {
 }
 _SOURCES = {"human": "human ratings", "model": "model labels", "constructed": "constructed ratings"}
 NAMES: tuple[str, ...] = ("agreement", "closeness", "comparisons", "ceiling", "triage", "probes")
-NAMES += ("preferences", "preference-comparisons", "dimensions", "rubrics")
+NAMES += ("explanations", "preferences", "preference-comparisons", "dimensions", "rubrics")
 PREFIXES = ("by-", "means-by-", "ranking-by-", "preferences-by-")
 _ACCURACY_COLUMNS = ("Accuracy", "95% interval", "Preferences")
 _TRUST_COLUMNS = ("Judge", "Trust", "Scored", "Kendall", "95% interval", "Spearman", "Pearson")
@@ -240,6 +240,7 @@ def tabulate(alignment: Alignment) -> dict[str, Table]:
         _ceiling,
         _triage,
         _probes,
+        _explanations,
         _preferences,
         _preference_comparisons,
         _dimensions,
@@ -355,6 +356,15 @@ def _probes(alignment: Alignment) -> Table:
             result = probe.note if probe.passed is None else results[probe.passed]
             rows.append([kind, name, result, probe.expected, probe.mean, probe.distance])
     return Table(["Probe", "Judge", "Result", "Expected", "Mean score", "Distance"], rows)
+
+
+def _explanations(alignment: Alignment) -> Table:
+    rows: list[list[Cell]] = [
+        [kind, name, len(probe.explanations), probe.names_change, probe.claims_difference]
+        for name, probes in alignment.explanations.items()
+        for kind, probe in probes.items()
+    ]
+    return Table(["Probe", "Judge", "Pairs", "Names the change", "Claims a difference"], rows)
 
 
 def _breakdown(field: str, breakdown: Breakdown, names: list[str]) -> Iterator[Table]:

@@ -1,14 +1,17 @@
 """Controlled changes to a photo's subject, or to its background."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 from typing import Self
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw, ImageFilter
+from PIL import Image, ImageColor, ImageDraw, ImageFilter, ImageFont
 from scipy import ndimage
 
 _COLOURS = ("red", "orange", "yellow", "green", "turquoise", "blue", "purple", "pink")
+_WORDS = ("NOVA", "ORBIT", "Maple", "ZEST", "Falcon", "RIVER", "Bolt", "EMBER", "Tango", "QUARTZ")
+_PART_SHARE = 0.27
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,66 @@ def reshape(photo: Cutout, random: Random) -> Edit:
     bands = photo.image.split()
     warped = [ndimage.map_coordinates(band, source, order=1, mode="mirror") for band in bands]
     return Image.fromarray(np.dstack(warped)), change
+
+
+def add_text(photo: Cutout, random: Random) -> Edit:
+    (x, y), size = _spot(photo, random)
+    word, draw = random.choice(_WORDS), ImageDraw.Draw(marked := photo.image.copy())
+    font = ImageFont.load_default(max(8, 2.6 * size / len(word)))
+    ink, paper = _inks(photo, (x, y), random)
+    if random.random() < 0.5:
+        left, top, right, bottom = draw.textbbox((x, y), word, font, "mm")
+        draw.rectangle((left - size / 8, top - size / 8, right + size / 8, bottom + size / 8), ink)
+        ink = paper
+    draw.text((x, y), word, ink, font, "mm", stroke_width=size / 60)
+    return marked, "it has text that the reference lacks"
+
+
+def add_logo(photo: Cutout, random: Random) -> Edit:
+    centre, size = _spot(photo, random)
+    draw, radius = ImageDraw.Draw(marked := photo.image.copy()), max(2, 0.55 * size)
+    ink, paper = _inks(photo, centre, random)
+    draw.regular_polygon((centre, radius), random.choice([4, 6, 32]), 0, ink)
+    for turn in random.choice([(0,), (0, 60), (0, 180)]):
+        draw.regular_polygon((centre, 0.6 * radius), 3, turn, paper)
+    draw.circle(centre, 0.18 * radius, random.choice(_COLOURS))
+    return marked, "it has a logo that the reference lacks"
+
+
+def remove_part(photo: Cutout, random: Random) -> Edit:
+    """Replace the subject's outermost part, in a random direction, with the background."""
+    angle, mask = random.uniform(0, 2 * np.pi), np.asarray(photo.mask)
+    rows, columns = np.indices(mask.shape)
+    reach = np.cos(angle) * columns + np.sin(angle) * rows
+    part = reach >= np.quantile(reach[mask >= mask.max() / 2], 1 - _PART_SHARE)
+    gone = Image.composite(_without_subject(photo), photo.image, Image.fromarray(part))
+    return gone, "a part of it is missing"
+
+
+def _spot(photo: Cutout, random: Random) -> tuple[tuple[int, int], float]:
+    """A point well inside the subject, and the size of a mark that suits the subject."""
+    mask = np.asarray(photo.mask)
+    depth = ndimage.distance_transform_edt(np.pad(mask >= mask.max() / 2, 1))[1:-1, 1:-1]
+    row, column = random.choice(np.argwhere(depth >= 0.8 * depth.max()).tolist())
+    left, top, right, bottom = photo.box
+    size = max(right - left, bottom - top) * random.uniform(0.2, 0.28)
+    return (column, row), min(size, 1.3 * depth.max())
+
+
+def _inks(photo: Cutout, point: tuple[int, int], random: Random) -> tuple[str, str]:
+    """A colour that stands out from the subject at this point, and one that stands out from it."""
+    grey = photo.image.convert("L").filter(ImageFilter.BoxBlur(max(photo.image.size) / 30))
+    dark, pale = random.choice(["black", "navy", "darkred"]), random.choice(["white", "yellow"])
+    return (dark, pale) if np.asarray(grey)[point[::-1]] > 120 else (pale, dark)
+
+
+ONE_CHANGE: dict[str, Callable[[Cutout, Random], Edit]] = {
+    "colour": recolour,
+    "text": add_text,
+    "logo": add_logo,
+    "part": remove_part,
+}
+"""Edits that change the subject in one respect, which a true explanation names."""
 
 
 def in_scene_of(photo: Cutout, host: Cutout) -> Image.Image:

@@ -3,10 +3,11 @@ import pytest
 from PIL import Image, ImageDraw
 
 import sics
+from sics.eval.alignment.explanations import CHANGES, check_explanations, differences, names_change
 from sics.eval.alignment.probes import make_probes, run_probes
 from sics.eval.alignment.run import align
 from sics.judges.specs import JudgeSpec
-from sics.records import Verdict
+from sics.records import Rating, Verdict
 
 COLOURS = [(220, 30, 30), (30, 200, 30), (30, 30, 220)]
 
@@ -146,6 +147,50 @@ def test_only_people_get_the_probe_of_another_person(subjects, kind, count, prob
         lenient.judge_batch = lambda pairs, explain: [Verdict(score=0.7)] * len(pairs)
         rated = [Verdict(score=0), Verdict(score=1)]
         assert run_probes(lenient, probes, rated, cache=False)["another person"].passed is False
+
+
+@pytest.mark.parametrize(
+    ("text", "differs", "named"),
+    [
+        ("It is the same subject, in another photo.", False, set()),
+        ("The colours and the logo match, and only the background differs.", False, set()),
+        ("The same mug, with no change in colour or text.", False, set()),
+        ("The same mug, but in another pose.", False, set()),
+        ("The colour is the same, but the lettering is garbled.", True, {"text"}),
+        ("The shape matches; its colours differ from the reference.", True, {"colour"}),
+        ("It is like the subject, but it has turned red.", True, {"colour"}),
+        ("It has a logo that the reference lacks. The texture matches.", True, {"logo"}),
+        ("The handle is missing.", True, {"part"}),
+        ("It is another dog, not the same one.", True, set()),
+    ],
+)
+def test_only_a_claimed_difference_names_a_change(text, differs, named):
+    assert bool(differences(text)) is differs
+    assert {respect for respect in CHANGES.values() if names_change(text, respect)} == named
+
+
+def test_explanations_are_checked_on_each_change_and_on_a_true_photo(probes, tmp_path):
+    class Colourist(Looking):
+        def judge_batch(self, pairs, explain):
+            return [Verdict(score=1, explanation="The colour differs.") for _ in pairs]
+
+    assert check_explanations(Looking((4, 4)), probes, cache=False) == {}
+    assert not probes["true photo"]
+    for name in CHANGES:
+        reference, changed = (np.asarray(Image.open(path)) for path in probes[name][0].images)
+        assert (reference != changed).any() and (reference[:16] == changed[:16]).all()
+    a, b, c = (tmp_path / f"{name}.png" for name in "abc")
+    pairs = [
+        sics.Pair(id=str(score), subject=str(score), reference=reference, generated=c)
+        for score, reference in [(5, a), (2, b)]
+    ]
+    for pair in pairs:
+        pair.ratings = [Rating(rater="rule", score=int(pair.id), source="constructed")]
+    found = check_explanations(Colourist(None), make_probes(pairs, tmp_path, seed=0), cache=False)
+    assert [probe.names_change for probe in found.values()] == [1, 0, 0, 0, None]
+    assert found["true photo"].claims_difference == 1 and [*found["true photo"].explanations] == [
+        "5"
+    ]
 
 
 @pytest.mark.slow
