@@ -2,39 +2,49 @@
 
 Each image costs a pass of the vision encoder, and each pair a pass of the language model. So this
 keeps few photos per subject and few pairs per photo. Pseudo-labelled pairs add the others.
+Most subjects also get copies that differ in one respect, with an explanation that names it.
 """
 
 import argparse
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from random import Random
 
-from PIL import ImageStat
-
-from sics.images.degradations import rotate_hue
+from sics.images.augmentations import ONE_CHANGE, Cutout
 from sics.images.loading import load_image
+from sics.images.segmentation import SubjectSegmenter
 from sics.pairs import locate, write_pairs
 from sics.photo_lists import pair_photos, read_photo_list
 from sics.records import Pair
 from sics.rubric import DEFAULT_MAX_PIXELS
 
 _PHOTOS_PER_SUBJECT = 3
-_MIN_SATURATION = 90
-_RECOLOURED = {"score": 2, "explanation": "It has the same shape and markings, in other colours."}
+_CHANGED_SUBJECTS, _CHANGES_PER_SUBJECT = 50, 2
+_SCORES = {"colour": 2, "text": 3, "logo": 3, "part": 3}
 
 
-def recoloured(pair: Pair, folder: Path, random: Random) -> Pair | None:
-    """The pair with other colours in its second photo, unless that photo is too grey to change."""
-    assert pair.generated
-    image = load_image(pair.generated, DEFAULT_MAX_PIXELS)
-    middle = image.resize((3, 3)).crop((1, 1, 2, 2))
-    if ImageStat.Stat(middle.convert("HSV")).mean[1] < _MIN_SATURATION:
-        return None
-    rotate_hue(image, random).save(path := folder / f"{random.getrandbits(48):x}.jpg", quality=92)
-    ratings = [rating.model_copy(update=_RECOLOURED) for rating in pair.ratings]
-    changes = {"id": path.stem, "generated": path, "kind": "colour", "ratings": ratings}
-    return pair.model_copy(update=changes)
+def changed(pairs: Sequence[Pair], folder: Path, random: Random) -> Iterator[Pair]:
+    """Edits the second photo of each true pair, and pairs the copy with both photos."""
+    segmenter, kinds = SubjectSegmenter(), cycle(ONE_CHANGE)
+    for number, pair in enumerate(pairs):
+        assert pair.generated
+        image = load_image(pair.generated, DEFAULT_MAX_PIXELS)
+        photo = Cutout.of(image, segmenter(image))
+        for _, kind in zip(range(_CHANGES_PER_SUBJECT), kinds, strict=False):
+            copy, change = ONE_CHANGE[kind](photo, random)
+            copy.save(path := folder / f"{number}-{kind}.jpg", quality=92)
+            label = {
+                "score": _SCORES[kind],
+                "explanation": f"It is like the subject, but {change}.",
+            }
+            fields = {"generated": path, "kind": kind}
+            fields |= {"ratings": [rating.model_copy(update=label) for rating in pair.ratings]}
+            for index, reference in enumerate(pair.images):
+                own = {"id": f"{path.stem}-{index}", "reference": [reference]}
+                yield pair.model_copy(update=fields | own)
 
 
 def main() -> None:
@@ -57,8 +67,9 @@ def main() -> None:
         if kinds[pair.reference[0]] == (pair.others["kind"] == "photo")
     }
     same = {pair.subject: pair for pair in chosen.values() if pair.others["kind"] == "photo"}
-    (folder := options.out.parent.resolve() / "recoloured").mkdir(parents=True, exist_ok=True)
-    edited = filter(None, (recoloured(pair, folder, random) for pair in same.values()))
+    (folder := options.out.parent.resolve() / "changed").mkdir(parents=True, exist_ok=True)
+    sources = random.sample([*same.values()], min(len(same), _CHANGED_SUBJECTS))
+    edited = changed(sources, folder, random)
     write_pairs(options.out, [*chosen.values(), *edited])
 
 

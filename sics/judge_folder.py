@@ -106,6 +106,8 @@ class JudgeInfo(Prompting, frozen=True):
     """Whether it learned only from preferences."""
     max_references: Annotated[int | None, IF_GIVEN] = None
     """The most references that a training example had. None if that was not recorded."""
+    rotated_int8: Annotated[bool, IF_SET] = False
+    """Whether its vision encoder runs in `int8` with a rotation, which rounds less."""
 
     @model_validator(mode="after")
     def _mark_unrecorded_validation(self) -> Self:

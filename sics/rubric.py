@@ -113,6 +113,8 @@ class SubjectCrop(BaseModel, frozen=True):
 
     finder: str
     revision: str | None
+    version: Annotated[Literal[2, 3], Field(exclude_if=lambda version: version == 2)] = 2
+    """That of the lite judge whose way of finding the subject is used."""
 
 
 class Prompting(_HashedModel, frozen=True, extra="ignore"):

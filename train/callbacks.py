@@ -209,11 +209,12 @@ class ValidateAndSaveCallback(TrainerCallback):
         validation = self.validator.measure(step)
         self.metrics.add_validation(validation)
         if self.job.recipe.report_to == "wandb":
-            items = [item for item in self.job.data.validation if item.preference is None]
+            both = zip(self.job.data.validation, self.validator.seen.validation, strict=True)
+            items = [(item, seen) for item, seen in both if item.preference is None]
             sample = items[:: max(1, len(items) // _SAMPLE_VERDICTS)][:_SAMPLE_VERDICTS]
-            verdicts = self.validator.verdicts(sample, explain=True)
+            verdicts = self.validator.verdicts([seen for _, seen in sample], explain=True)
             if self.metrics.tracker:
-                self.metrics.tracker.log_verdicts(step, sample, verdicts)
+                self.metrics.tracker.log_verdicts(step, [item for item, _ in sample], verdicts)
         return validation
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:

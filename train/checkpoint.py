@@ -14,6 +14,7 @@ from sics.judge_folder import (
     ADAPTER_FILE,
     CHECKPOINTS_FOLDER,
     JUDGE_FILE,
+    JudgeInfo,
     Training,
     Validation,
     checkpoints_of,
@@ -75,7 +76,7 @@ class CheckpointManager:
 @dataclass(frozen=True)
 class ResumePoint:
     finished: bool = False
-    checkpoint: Training | None = None
+    checkpoint: JudgeInfo | None = None
 
 
 def recipe_to_resume(recipe: Recipe, overwrite: bool) -> Recipe:
@@ -100,7 +101,7 @@ def find_resume_point(job: TrainingJob, overwrite: bool) -> ResumePoint:
     if last := checkpoints.last():
         differences = _differences(job, last, resuming=True)
         if not differences and (info := read_judge_info(last)):
-            return ResumePoint(checkpoint=info.training)
+            return ResumePoint(checkpoint=info)
         conflict = f"contains a checkpoint with {differences}"
     if conflict:
         protect(out, conflict, overwrite, "output folder")

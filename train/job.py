@@ -1,6 +1,6 @@
 """All the inputs of one training run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -82,6 +82,14 @@ class TrainingJob:
     @property
     def zero_stage(self) -> int | None:
         return self.deepspeed.stage if self.deepspeed else None
+
+    def continuing(self, earlier: JudgeInfo) -> Self:
+        """An adapter keeps the kind of crop and of `int8` that it has learned on."""
+        prompting = self.source.prompting
+        if prompting.subject_crop and earlier.subject_crop:
+            prompting = prompting.model_copy(update={"subject_crop": earlier.subject_crop})
+        source = replace(self.source, prompting=prompting, rotated_int8=earlier.rotated_int8)
+        return replace(self, source=source)
 
     @cached_property
     def digests(self) -> dict[str, str | None]:

@@ -38,6 +38,7 @@ def describe_judge(job: TrainingJob, training: Training, folder: Path) -> JudgeI
         arbitrary_scale=has_arbitrary_scale(job.data.train)
         and (not earlier or earlier.arbitrary_scale),
         max_references=max(*references, (earlier and earlier.max_references) or 0),
+        rotated_int8=job.source.rotated_int8,
     )
 
 

@@ -8,7 +8,7 @@ from sics.io.hub import fetch_model
 from sics.judge_folder import JUDGE_FILE
 from sics.lite.config import load_lite_config
 from sics.recipe import Recipe
-from sics.rubric import DEFAULT_MAX_PIXELS, Rubric
+from sics.rubric import Rubric
 from sics.runtime.devices import has_bf16, has_gpu
 from sics.runtime.extras import require
 from sics.runtime.logs import log
@@ -48,8 +48,8 @@ def prepare_data(
     recipe: Recipe, folder: Path, ranks: Ranks, dry_run: bool = False
 ) -> tuple[Recipe, TrainingData]:
     """Read and check the examples. The returned recipe lacks the options that cannot work."""
-    budgets = [recipe.max_pixels, DEFAULT_MAX_PIXELS] if recipe.lite_pairs else [recipe.max_pixels]
-    data = read_training_data(folder, ranks, () if dry_run else budgets).as_used_by(recipe)
+    budgets = () if dry_run else [recipe.max_pixels]
+    data = read_training_data(folder, ranks, budgets).as_used_by(recipe)
     check_fit(recipe, data)
     return drop_unusable_options(recipe, data), data
 
@@ -94,7 +94,8 @@ def prepare_job(recipe: Recipe, deepspeed: str | None) -> TrainingJob:
         raise InputError("int8_encoder is only for the models that have a fast path. Leave it out.")
     source.check_cpu_fallback()
     check_base_precision(recipe, source)
-    return TrainingJob(recipe, source, data, out, ranks, config, start)
+    job = TrainingJob(recipe, source, data, out, ranks, config, start)
+    return job.continuing(start.info) if start else job
 
 
 def check_base_precision(recipe: Recipe, source: ModelSpec) -> None:

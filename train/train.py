@@ -55,7 +55,9 @@ def train_judge(recipe: Recipe, *, overwrite: bool = False, deepspeed: str | Non
             log.info(f"{job.out} is already trained, on this data and with these settings.")
         else:
             with safe_kernels:
-                fit(job, start.checkpoint)
+                if last := start.checkpoint:
+                    job = job.continuing(last)
+                fit(job, last.training if last else None)
     ranks.wait()
     return job.out
 
@@ -66,6 +68,7 @@ def fit(job: TrainingJob, resumed: Training | None) -> None:
 
     from .callbacks import StopRequest, ValidateAndSaveCallback, open_metrics
     from .data.collator import check_lengths
+    from .data.crops import as_seen
     from .data.feature_cache import VisionFeatureCache
     from .lite.pseudo_labels import pseudo_labelled_pairs
     from .lora import summarise_model
@@ -99,7 +102,8 @@ def fit(job: TrainingJob, resumed: Training | None) -> None:
     check_cpu_memory(job, training.base_parameters)
     if not resumed:
         check_lengths(job.data.items, inputs, recipe.max_length, ranks)
-        features.check(job.data, ranks)
+        if not recipe.subject_crop:
+            features.check(job.data, ranks)
         job.batch_plan.warn_of_few_steps()
     zero = "no DeepSpeed" if job.zero_stage is None else f"ZeRO stage {job.zero_stage}"
     precision = str(dtype).removeprefix("torch.")
@@ -113,23 +117,24 @@ def fit(job: TrainingJob, resumed: Training | None) -> None:
     stopped_early = out_of_patience(training.validations, recipe.early_stopping)
     if training.step < job.batch_plan.steps and not stopped_early:
         with explaining_out_of_memory(job), open_metrics(job) as metrics:
-            # 2. A lite judge labels more pairs of the same images.
-            extra_examples = pseudo_labelled_pairs(job)
+            # 2. A lite judge crops the images, and labels more pairs of them.
+            seen = as_seen(job.data, job.source.prompting, ranks)
+            examples = [*seen.train, *pseudo_labelled_pairs(job, seen)]
 
             # 3. Load the model, and encode each image once. If the model's own encoder is sharded,
             # or has another precision, a separate one runs first.
             if separate_encoder := job.zero_stage == 3 or recipe.int8_encoder:
-                features.fill(job.data, ranks)
+                features.fill(seen, ranks)
             model = load_base_model(job, config := sft_config(job))
             if not separate_encoder:
-                features.fill(job.data, ranks, model)
+                features.fill(seen, ranks, model)
             job.data.decoded.release()
 
             # 4. Train. The callback validates, saves and stops.
             keep_digits_in_fp32(model, inputs.tokenizer)
-            collator = build_collator(job, model, inputs, features)
-            trainer = JudgeTrainer(job, model, config, collator, extra_examples)
-            validator = Validator(job, trainer.model, inputs, features)
+            collator = build_collator(job, model, inputs, features, seen)
+            trainer = JudgeTrainer(job, model, config, collator, examples)
+            validator = Validator(job, trainer.model, inputs, features, seen)
             if training.step:
                 log.info(f"Resuming after step {training.step}.")
             with StopRequest(ranks) as stop, metrics.following(training.step):

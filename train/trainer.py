@@ -23,7 +23,7 @@ from sics.vlm.processing import Batch, InputBuilder
 from .callbacks import diverged
 from .checkpoint import CheckpointManager
 from .data.collator import ATTENTION, Collator, PackingCollator, PlainCollator
-from .data.dataset import TrainExample
+from .data.dataset import TrainExample, TrainingData
 from .data.feature_cache import VisionFeatureCache
 from .data.sampler import GlobalBatchSampler
 from .job import TrainingJob
@@ -97,7 +97,7 @@ class JudgeTrainer(SFTTrainer):
         model: Any,
         config: SFTConfig,
         collator: Collator,
-        pairings: Sequence[TrainExample] = (),
+        examples: Sequence[TrainExample],
     ) -> None:
         super().__init__(
             model=model,
@@ -116,7 +116,7 @@ class JudgeTrainer(SFTTrainer):
             restore_adapter(self.model, job.start.adapter)
         self.remove_callback(PrinterCallback)
         self._job = job
-        self._items = [*job.data.train, *pairings]
+        self._items = examples
         self._loss = JudgeLoss(job.recipe.digit_weight, job.recipe.squared_error_weight)
         # The loss is already normalised over the step, so the trainer must not divide it again.
         self.model_accepts_loss_kwargs = True
@@ -192,10 +192,14 @@ def load_base_model(job: TrainingJob, config: SFTConfig) -> Any:
 
 
 def build_collator(
-    job: TrainingJob, model: Any, inputs: InputBuilder, features: VisionFeatureCache
+    job: TrainingJob,
+    model: Any,
+    inputs: InputBuilder,
+    features: VisionFeatureCache,
+    seen: TrainingData,
 ) -> Collator:
     if _packs_batches(job):
-        return PackingCollator(inputs, features, job.data, model)
+        return PackingCollator(inputs, features, seen, model)
     if isinstance(inputs, PlainInputBuilder):
-        return PlainCollator(inputs, features, job.data)
-    return Collator(inputs, features, job.data)
+        return PlainCollator(inputs, features, seen)
+    return Collator(inputs, features, seen)

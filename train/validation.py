@@ -20,7 +20,7 @@ from sics.vlm.engine import Engine
 from sics.vlm.processing import InputBuilder
 
 from .data.collator import rubric_of
-from .data.dataset import TrainExample
+from .data.dataset import TrainExample, TrainingData
 from .data.feature_cache import VisionFeatureCache
 from .job import TrainingJob
 from .memory import VALIDATION_BATCH_FACTOR
@@ -30,7 +30,12 @@ class Validator:
     """Asks the model being trained. Its images are keys of the feature cache."""
 
     def __init__(
-        self, job: TrainingJob, model: Any, inputs: InputBuilder, features: VisionFeatureCache
+        self,
+        job: TrainingJob,
+        model: Any,
+        inputs: InputBuilder,
+        features: VisionFeatureCache,
+        seen: TrainingData,
     ) -> None:
         # Allow for any reply, so that no rank drops a request and loses sync under ZeRO-3.
         max_length = job.recipe.max_length + 2 * MAX_REPLY_TOKENS
@@ -42,7 +47,7 @@ class Validator:
             prefixes=None,
             anyone_writing=lambda writing: any(job.ranks.gather(writing)),
         )
-        self._job = job
+        self._job, self.seen = job, seen
         self._batch_size = VALIDATION_BATCH_FACTOR * job.batch_plan.micro_batch_size
 
     def verdicts(self, items: Sequence[TrainExample], explain: bool = False) -> list[Verdict]:
@@ -69,7 +74,7 @@ class Validator:
             for start in starts:
                 batch = shard[start : start + self._batch_size]
                 # Under ZeRO-3 every rank must join every forward pass, even with nothing to judge.
-                keys: Any = self._job.data.fingerprints
+                keys: Any = self.seen.fingerprints
                 pairs = [JudgeInput(keys(item), item.prompt) for item in batch or items[:1]]
                 outcomes = ask_engine(self._engine, prompting, pairs, explain)[: len(batch)]
                 verdicts += (
@@ -80,7 +85,7 @@ class Validator:
         return ranks.concatenate(verdicts)
 
     def measure(self, step: int) -> Validation:
-        items = self._job.data.validation
+        items = self.seen.validation
         pairs = {_question(side): side for item in items for side in item.sides}
         verdicts = dict(zip(pairs, self.verdicts(list(pairs.values())), strict=True))
         scored: dict[str, list[tuple[float, int]]] = defaultdict(list)

@@ -82,7 +82,7 @@ class Weights:
 
     def __init__(self, files: ModelFiles) -> None:
         self._places = {
-            key.removeprefix("vision_model."): (path, key)
+            key.rpartition("vision_model.")[2]: (path, key)
             for path in files.folder.glob("*.safetensors")
             for key in safe_open(path, "numpy").keys()  # noqa: SIM118
         }

@@ -29,7 +29,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MARGIN = 1.08
-_PADDING = (128, 128, 128)
+PADDING = (128, 128, 128)
 _BACKGROUND_PRIOR = 0.05
 _RESOLUTIONS = np.array([40, 56, 80, 112, 160])
 """A reference is reduced to one of these, to be compared with a subject that has so few pixels."""
@@ -59,6 +59,14 @@ class Sighting:
         left, top, right, bottom = self.region.box
         return max(right - left, bottom - top)
 
+    @property
+    def square(self) -> tuple[int, int, int, int]:
+        """Around the thing, with a margin. It may reach outside the picture."""
+        side = max(round(_MARGIN * self.side), 1)
+        centre = np.reshape(self.region.box, (2, 2)).mean(0)
+        left, top = (centre - side / 2).round().astype(int).tolist()
+        return left, top, left + side, top + side
+
     @cached_property
     def key(self) -> str:
         shares = self.region.shares.round(2).tobytes().hex()
@@ -72,24 +80,13 @@ class SightedPair(NamedTuple):
     generated: Sighting
 
 
-class PairEncoder:
+class SubjectLocator:
     """The localiser runs in fp32 everywhere, so that rounding cannot change what is found."""
 
-    def __init__(
-        self,
-        encoder: ModelFiles,
-        localiser: ModelFiles,
-        runtime: Runtime,
-        windows: Store[Tokens],
-        features: Store[SubjectFeatures],
-    ) -> None:
+    def __init__(self, localiser: ModelFiles, runtime: Runtime, windows: Store[Tokens]) -> None:
         dinov2 = BackboneSpec.read(localiser, "dinov2", search.SIDE)
-        siglip = BackboneSpec.read(encoder, "siglip")
-        self._runtime, self._windows, self._features = runtime, windows, features
+        self._runtime, self._windows = runtime, windows
         self._localiser = load_backbone(dinov2, runtime, "fp32")
-        self._encoder = load_backbone(siglip, runtime, "rotated int8")
-        with reading_model(encoder.folder):
-            self._pool = AttentionPooling(siglip)
 
     def look(self, windows: Sequence[tuple[HashedImage, Box | None]]) -> list[Outline]:
         """What the localiser sees in each window. None is the whole picture."""
@@ -125,6 +122,22 @@ class PairEncoder:
             found[i] = search.search_closer(closer, found[i], outputs[i], subjects[i])
         return list(map(_comparison, pairs, subjects, found))
 
+
+class PairEncoder(SubjectLocator):
+    def __init__(
+        self,
+        encoder: ModelFiles,
+        localiser: ModelFiles,
+        runtime: Runtime,
+        windows: Store[Tokens],
+        features: Store[SubjectFeatures],
+    ) -> None:
+        super().__init__(localiser, runtime, windows)
+        siglip, self._features = BackboneSpec.read(encoder, "siglip"), features
+        self._encoder = load_backbone(siglip, runtime, "rotated int8")
+        with reading_model(encoder.folder):
+            self._pool = AttentionPooling(siglip)
+
     def encode(self, sightings: Iterable[Sighting]) -> dict[str, SubjectFeatures]:
         """The features by each sighting's key."""
         return self._features.find_all({s.key: s for s in sightings}, self._encode)
@@ -154,9 +167,9 @@ def _comparison(
 def _crop(sighting: Sighting, spec: BackboneSpec) -> Crop:
     """A square around the thing. What lies outside the picture is grey, and is no part of it."""
     image, region = sighting.picture.image, sighting.region
-    side = max(round(_MARGIN * sighting.side), 1)
-    left, top = (np.reshape(region.box, (2, 2)).mean(0) - side / 2).round().astype(int).tolist()
-    (square := Image.new("RGB", (side, side), _PADDING)).paste(image, (-left, -top))
+    box = left, top, right, _ = sighting.square
+    side = right - left
+    (square := Image.new("RGB", (side, side), PADDING)).paste(image, (-left, -top))
     if sighting.resolution:
         square = square.resize((round(_MARGIN * sighting.resolution),) * 2)
     points = [top, left] + side * patch_centres(spec.side**2)
@@ -167,5 +180,4 @@ def _crop(sighting: Sighting, spec: BackboneSpec) -> Crop:
         ndimage.map_coordinates(as_grid(values), places, order=1, mode="nearest")
         for values in (region.shares, region.attention)
     )
-    box = left, top, left + side, top + side
     return Crop(square.resize(spec.size), box, shares * is_seen, attention, region.appearance)

@@ -18,7 +18,7 @@ from sics.runtime.logs import log, warn_once
 from sics.vlm.model_spec import ModelSpec
 from sics.vlm.plain import PlainInputBuilder
 from sics.vlm.processing import InputBuilder
-from sics.vlm.quantization import quantise
+from sics.vlm.quantization import quantise_encoder
 
 
 def default_device() -> torch.device:
@@ -64,7 +64,7 @@ def load_model(source: ModelSpec, runtime: Runtime) -> Any:
     with explaining_no_room(source.name):
         model = load_weights(replace(source, adapter=None), dtype, **options)
         if runtime.precision == "int8":
-            quantise(source.family.find_vision_encoder(model))
+            quantise_encoder(model, source)
         if source.adapter:
             model = add_adapter(model, source.adapter)
         return model.to(runtime.device).eval()

@@ -16,7 +16,7 @@ from sics.lite.config import load_lite_config
 from sics.recipe import Recipe
 from sics.rubric import Prompting, Rubric, SubjectCrop, choose_prompting
 from sics.runtime.devices import Runtime, refuse_unusable_gpu
-from sics.vlm.families import ModelFamily, family_of, tile_limits
+from sics.vlm.families import ModelFamily, SmolVlm, family_of, tile_limits
 
 DEFAULT_MAX_LENGTH = 4096
 _LARGE_BYTES = 4 * 10**9
@@ -42,6 +42,10 @@ class ModelSpec:
     """Whether the prompting is what it was trained on."""
     nf4: bool = False
     """Whether the adapter was trained on a base model in 4 bits."""
+    rotated_int8: bool = False
+    """Whether `int8` means `RotatedSiglip`. The scores of earlier judges depend on `quantise`."""
+    int8: bool = False
+    """Whether it was trained on that encoder's features."""
 
     @property
     def needs_fp32(self) -> bool:
@@ -55,7 +59,9 @@ class ModelSpec:
             self.check_cpu_fallback()
         if wanted.precision == "auto" and (self.nf4 or self.needs_fp32):
             wanted = Runtime(wanted.device, "nf4" if self.nf4 else "fp32")
-        return wanted.resolve()
+        runtime = wanted.resolve()
+        in_int8 = self.int8 and wanted.precision == "auto" and runtime.device == "cpu"
+        return Runtime("cpu", "int8") if in_int8 else runtime
 
     def check_cpu_fallback(self) -> None:
         """A large model must not move to the CPU because torch cannot use the GPU."""
@@ -119,6 +125,8 @@ def model_in(files: ModelFiles, name: str, rubric: str | Path | None) -> ModelSp
         lora_rank=adapter.r if adapter else 0,
         trained=info is not None,
         nf4=bool(adapter and info and info.settings.get("quantization") == "nf4"),
+        rotated_int8=bool(info and info.rotated_int8),
+        int8=bool(info and info.rotated_int8 and info.settings.get("int8_encoder")),
     )
 
 
@@ -133,7 +141,7 @@ def resolve_base(
         )
     name, family = Path(base.name).name, family_of(base.folder)
     lite = load_lite_config()
-    crop = SubjectCrop(finder=lite.finder, revision=lite.finder_revision)
+    crop = SubjectCrop(finder=lite.finder, revision=lite.finder_revision, version=3)
     prompting = Prompting(
         rubric=rubric,
         reply_order=recipe.reply_order,
@@ -141,4 +149,7 @@ def resolve_base(
         subject_crop=crop if recipe.subject_crop else None,
         learned=tuple(learned) or (rubric,),
     )
-    return ModelSpec(name, base, family, prompting, recipe.max_length, processor=base.folder)
+    rotated = isinstance(family, SmolVlm)
+    return ModelSpec(
+        name, base, family, prompting, recipe.max_length, base.folder, rotated_int8=rotated
+    )

@@ -1,6 +1,7 @@
 """Runs an encoder's linear layers in int8, on ONNX Runtime. They are most of its work.
 
-The rest of the encoder stays in torch, so this works for any architecture and image size.
+`quantise` leaves the rest in torch, so it works for any architecture and image size. For SmolVLM,
+`RotatedSiglip` is as fast and rounds a third as much.
 """
 
 import re
@@ -12,9 +13,14 @@ import torch
 from onnx import TensorProto, helper
 from torch import nn
 from transformers.activations import GELUTanh
+from transformers.modeling_outputs import BaseModelOutput
 
+from sics.io.hub import ModelFiles
+from sics.lite.backbone import BackboneSpec, PixelScaling, VitConfig
+from sics.lite.onnx_backend import open_transformer
 from sics.runtime.int8 import FUSED_DOMAIN, empty_model, open_session, quantise_columns
-from sics.runtime.threads import core_count
+from sics.runtime.threads import core_count, map_on_cores
+from sics.vlm.model_spec import ModelSpec
 
 _FIRST_BLOCK = re.compile(r"\b(layers|blocks)\.0\.")
 
@@ -66,3 +72,28 @@ def quantise(tower: nn.Module) -> None:
             tower.set_submodule(name, Int8Linear(layer))
         elif isinstance(layer, GELUTanh):
             tower.set_submodule(name, _FastGelu())
+
+
+class RotatedSiglip(nn.Module):
+    """SmolVLM's whole vision encoder, as the graph that the lite judge has for its SigLIP."""
+
+    def __init__(self, files: ModelFiles, config: Any) -> None:
+        super().__init__()
+        vit = VitConfig.model_validate(config.to_dict())
+        unscaled = PixelScaling(image_mean=(0, 0, 0), image_std=(1, 1, 1))
+        spec = BackboneSpec(files, "siglip", vit, unscaled, vit.image_size // vit.patch_size)
+        self._session = open_transformer(spec, "rotated int8")
+
+    def forward(self, pixel_values: torch.Tensor, **_: Any) -> BaseModelOutput:
+        images = pixel_values.float().permute(0, 2, 3, 1).contiguous().numpy()
+        rows = map_on_cores(lambda one: self._session.run(None, {"pixels": one[None]})[0], images)
+        tokens: Any = torch.from_numpy(np.concatenate(rows)).to(pixel_values.dtype)
+        return BaseModelOutput(last_hidden_state=tokens)
+
+
+def quantise_encoder(model: Any, source: ModelSpec) -> None:
+    if source.rotated_int8:
+        encoder = RotatedSiglip(source.base, model.config.vision_config)
+        model.set_submodule(source.family.vision_encoder, encoder)
+    else:
+        quantise(source.family.find_vision_encoder(model))

@@ -8,6 +8,7 @@ from PIL import Image
 
 import sics
 from sics.judge_folder import read_judge_info
+from sics.rubric import SubjectCrop
 from sics.runtime.ranks import Ranks
 from sics.train.data.dataset import read_training_data
 from tests.conftest import built_once
@@ -50,6 +51,20 @@ def test_scoring_crops_as_training_did(cropping, tmp_path):
     whole = shutil.copytree(cropping, tmp_path / "whole")
     (whole / "judge.json").write_text(info.model_dump_json(exclude={"subject_crop"}))
     assert error(whole) != pytest.approx(info.training.validation.mae, abs=1e-3)
+
+
+def test_a_judge_with_the_earlier_crop_keeps_it_in_further_training(cropping, train, tmp_path):
+    info, old = read_judge_info(cropping), shutil.copytree(cropping, tmp_path / "old")
+    stored = info.model_dump_json(exclude={"subject_crop": {"version"}})
+    (old / "judge.json").write_text(stored)
+    crop = SubjectCrop(finder=info.subject_crop.finder, revision=info.subject_crop.revision)
+    assert (info.subject_crop.version, crop.version) == (
+        3,
+        2,
+    ) and "version" not in crop.model_dump()
+    scores = [sics.load_judge(judge).score(*WIDE[:2]).score for judge in (old, cropping)]
+    assert scores[0] != pytest.approx(scores[1], abs=1e-6)
+    assert read_judge_info(train(init_from=str(old), max_steps=1)).subject_crop == crop
 
 
 @pytest.mark.parametrize("engine", ["embedded", pytest.param("vllm", marks=needs_vllm)])

@@ -64,6 +64,25 @@ def test_an_int8_encoding_is_kept_apart_and_matches_int8_scoring(train, data, mo
 
 
 @pytest.mark.slow
+def test_smolvlm_scores_in_the_int8_that_it_learned_on(train, smolvlm, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    judge = train(model=str(smolvlm), int8_encoder=True)
+    info, items = read_judge_info(judge), read_training_data(data, Ranks()).validation
+
+    def scores(folder, **options):
+        verdicts = load_judge(folder, **options).score_batch(item.images for item in items)
+        return [verdict.score for verdict in verdicts]
+
+    own, exact = scores(judge), scores(judge, precision="fp32")
+    errors = [abs(score - item.reply.score) for score, item in zip(own, items, strict=True)]
+    assert fmean(errors) == pytest.approx(info.training.validation.mae, abs=1e-5)
+    assert exact != own == pytest.approx(exact, abs=0.05)
+    earlier = shutil.copytree(judge, tmp_path / "earlier")
+    (earlier / "judge.json").write_text(info.model_dump_json(exclude={"rotated_int8"}))
+    assert scores(earlier) == exact and scores(earlier, precision="int8") not in (own, exact)
+
+
+@pytest.mark.slow
 def test_training_encodes_with_its_own_model_and_gets_the_same_features(train, data, monkeypatch):
     def stored():
         return {path: path.read_bytes() for path in features_folder().glob("*/*.safetensors")}

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+from dataclasses import replace
 
 import openai
 import pytest
@@ -143,7 +144,7 @@ def test_label_align_and_bench_take_it(lite, tmp_path):
 def test_pairings_come_from_training_images_alone_with_soft_labels(lite):
     data = read_training_data(lite.parent / "data", Ranks())
     recipe = load_recipe("smolvlm-cpu", {"lite_pairs": 2, "epochs": 2})
-    pairings = pseudo_labelled_pairs(TrainingJob(recipe, None, data, lite, Ranks(), None))
+    pairings = pseudo_labelled_pairs(TrainingJob(recipe, None, data, lite, Ranks(), None), data)
     assert len(pairings) == 4 * len(data.train) and data.validation
     trained = {image for item in data.train for image in item.images}
     assert {image for item in pairings for image in item.images} <= trained
@@ -152,6 +153,22 @@ def test_pairings_come_from_training_images_alone_with_soft_labels(lite):
         same_subject = len({image.stem.partition("-")[0] for image in item.images}) == 1
         scores[same_subject].append(torch.tensor(item.probabilities) @ torch.arange(6.0))
     assert torch.stack(scores[True]).mean() > torch.stack(scores[False]).mean() + 1
+
+
+def test_people_and_edited_copies_get_no_pseudo_labels(lite, monkeypatch, tmp_path):
+    data = read_training_data(lite.parent / "data", Ranks())
+    low = next(item for item in data.train if item.reply.score < 5)
+    data.prints[copy := shutil.copy(low.images[-1], tmp_path / "copy.png")] = data.prints[
+        low.images[-1]
+    ]
+
+    data.train.append(replace(low, images=(low.images[0], copy), constructed=True))
+    job = TrainingJob(
+        load_recipe("smolvlm-cpu", {"lite_pairs": 8}), None, data, lite, Ranks(), None
+    )
+    assert copy not in {path for item in pseudo_labelled_pairs(job, data) for path in item.images}
+    monkeypatch.setattr("sics.train.lite.pseudo_labels.shows_person", lambda *_: True)
+    assert pseudo_labelled_pairs(job, data) == data.train * 8
 
 
 def test_an_epoch_has_each_example_its_own_pairings_and_references_side_by_side():

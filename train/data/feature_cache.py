@@ -21,8 +21,7 @@ from sics.runtime.ranks import Ranks
 from sics.vlm.loading import default_device, encoder_attention, load_config, load_weights
 from sics.vlm.model_spec import ModelSpec
 from sics.vlm.processing import EncodedImage, InputBuilder
-from sics.vlm.quantization import quantise
-from sics.vlm.subject_crop import load_cropper
+from sics.vlm.quantization import quantise_encoder
 
 from .dataset import TrainingData
 
@@ -83,10 +82,8 @@ class VisionFeatureCache(FeatureCache[EncodedImage]):
         self._max_pixels = source.prompting.max_pixels
         settings = inputs.processor.image_processor.to_dict()
         key = digest(source.base.identity, self._max_pixels, settings, dtype)
-        if crop := source.prompting.subject_crop:
-            key = digest(key, crop)
         if int8:
-            key = digest(key, "int8")
+            key = digest(key, "rotated int8" if source.rotated_int8 else "int8")
         super().__init__(digest(key, "bf16") if self._autocast else key, EncodedImage)
 
     def check(self, data: TrainingData, ranks: Ranks) -> None:
@@ -126,9 +123,8 @@ class VisionFeatureCache(FeatureCache[EncodedImage]):
         else:
             model = model.to(default_device()) if model else self._load_encoder()
         device = model.device if model else torch.device("cpu")
-        crop, budget = load_cropper(self._source.prompting), self._max_pixels
         prepared = (
-            (key, self._inputs.prepare(crop([data.decoded.get(path, budget)], False)[0]))
+            (key, self._inputs.prepare(data.decoded.get(path, self._max_pixels)))
             for key, (path, _) in tracked(images.items(), "Encoding images", "image")
         )
         while batch := dict(islice(prepared, pass_size(device))):
@@ -148,6 +144,6 @@ class VisionFeatureCache(FeatureCache[EncodedImage]):
         with loading_part(source.base.folder):
             model = load_weights(source, self._dtype, config=config, **options)
         if self._int8:
-            quantise(source.family.find_vision_encoder(model))
+            quantise_encoder(model, source)
             return model
         return model.to(default_device())

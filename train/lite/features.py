@@ -58,6 +58,11 @@ class _ArrayCache(FeatureCache[Record], Generic[Record]):
         return {key: self[key] for key in items}
 
 
+def window_cache(localiser: ModelFiles) -> _ArrayCache[Tokens]:
+    """What the localiser saw. A VLM's crops and its teacher share it."""
+    return _ArrayCache(digest(localiser.identity, _PAIR_FEATURES_VERSION, "windows"), Tokens)
+
+
 class PairView(NamedTuple):
     """Where the features of a pair are."""
 
@@ -119,8 +124,7 @@ class SearchFeatures(PairFeatures):
 
     @cached_property
     def _encoder(self) -> PairEncoder:
-        windows = _ArrayCache(digest(self._key, "windows"), Tokens)
-        return PairEncoder(*self._models, windows, self._cache)
+        return PairEncoder(*self._models, window_cache(self._models[1]), self._cache)
 
     def view(self, pairs: Sequence[Sequence[str]], load: Loader, title: str) -> list[PairView]:
         picture = lru_cache(2 * _BATCH_SIZE)(lambda key: HashedImage(key, load(key)))
