@@ -81,8 +81,13 @@ def _serve_embedded(sources: Sources, options: ServeOptions, listener: socket.so
     runtime, *others = (source.runtime(options.runtime) for source in sources.values())
     if any(other != runtime for other in others):
         raise InputError(
-            "only some of these judges were trained on a base model in 4 bits. Give them their "
-            "own server, or choose one --precision for all."
+            "only some of these judges were trained on a base model in 4 bits, or with "
+            "int8_encoder. Give them their own server, or choose one --precision for all."
+        )
+    if runtime.precision == "int8" and len({s.rotated_int8 for s in sources.values()}) > 1:
+        raise InputError(
+            "these judges are from releases whose int8 differs. Give them their own servers, or "
+            "choose --precision fp32."
         )
     config = _config(sources, options, runtime.cache_name)
     log.info(f"Loading the embedded engine, on {runtime.device} in {runtime.precision}")

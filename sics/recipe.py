@@ -136,7 +136,7 @@ class Recipe(
     subject_crop: bool = False
     """Crop each image to its subject."""
     int8_encoder: bool = False
-    """Encode the images on the CPU in 8 bits. Use it only if you will score in `int8` too."""
+    """Encode the images on the CPU in 8 bits. A SmolVLM judge then scores in `int8` on a CPU."""
     quantization: Literal["nf4"] | None = None
     """`nf4` for QLoRA."""
     init_from: Name | None = None

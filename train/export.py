@@ -60,7 +60,7 @@ def export_judge(
             output.protect("is not empty", out)
 
         log.info("Scoring a few pairs with the adapter.")
-        expected = _sample_scores(source.adapter)
+        expected = _sample_scores(source.adapter, "nf4" if source.nf4 else "fp32")
         log.info(f"Merging the adapter into {info.base_model}.")
         earlier = [path for pattern in _MODEL_FILES for path in out.glob(pattern)]
         with staged(out, last=JUDGE_FILE, remove=earlier) as scratch:
@@ -95,13 +95,13 @@ def _write_merged(source: ModelSpec, precision: Precision, folder: Path) -> None
     inputs.processor.save_pretrained(folder)
 
 
-def _sample_scores(folder: Path) -> list[float | None]:
+def _sample_scores(folder: Path, precision: str = "fp32") -> list[float | None]:
     """It computes in fp32, so that only a change of the weights shows."""
     from skimage import data
 
     cat, cup = Image.fromarray(data.chelsea()), Image.fromarray(data.coffee())
     pairs = [(cat, ImageOps.mirror(cat)), (cat, cat.convert("L")), (cat, cup), (cup, cup.rotate(9))]
-    judge = load_judge(folder, device="cpu")
+    judge = load_judge(folder, device="cpu", precision=precision)
     alone = judge.rubric and judge.rubric.roles.reference is None
     questions = [(None if alone else first, second, "A photo of a cat") for first, second in pairs]
     return [verdict.score for verdict in judge.score_batch(questions)]

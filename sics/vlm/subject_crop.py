@@ -1,5 +1,6 @@
 """Crops a pair's images to their subjects, for training, the local judge and both servers."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from sics.runtime.batches import BatchCache
 from sics.runtime.devices import Runtime
 
 _CACHE_SIZE = 64
+_MAX_SIDE = 4096
 # The localiser always runs on the CPU, so the model's device does not change a crop.
 _RUNTIME = Runtime("cpu", "int8")
 
@@ -32,7 +34,11 @@ class Frame(NamedTuple):
     bottom: int
 
     def cut(self, image: Image.Image) -> Image.Image:
-        crop = Image.new("RGB", (self.right - self.left, self.bottom - self.top), PADDING)
+        width, height = self.right - self.left, self.bottom - self.top
+        # The square around a long, thin image could take gigabytes.
+        if (factor := math.ceil(min(width, height) / _MAX_SIDE)) > 1:
+            return Frame(*(edge // factor for edge in self)).cut(image.reduce(factor))
+        crop = Image.new("RGB", (width, height), PADDING)
         crop.paste(image, (-self.left, -self.top))
         return crop
 

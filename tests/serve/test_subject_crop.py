@@ -11,6 +11,7 @@ from sics.judge_folder import read_judge_info
 from sics.rubric import SubjectCrop
 from sics.runtime.ranks import Ranks
 from sics.train.data.dataset import read_training_data
+from sics.vlm.subject_crop import Frame
 from tests.conftest import built_once
 from tests.helpers import SICS, pair_rows, picture, served, write_rows
 from tests.serve.calls import needs_vllm, score
@@ -79,3 +80,9 @@ def test_a_server_crops_once_on_each_route(engine, cropping, warm_sics):
         remote = [verdict.score for verdict in sics.load_judge(url).score_batch(pairs)]
         assert remote == pytest.approx(expected, abs=1e-3)
         assert score(url, *pairs[0])["score"] == pytest.approx(expected[0], abs=1e-3)
+
+
+def test_the_square_around_a_thin_image_is_small_and_grey_outside_it():
+    crop = Frame(0, -24990, 50000, 25010).cut(Image.new("RGB", (50000, 20), "red"))
+    assert max(crop.size) <= 4096 and crop.getpixel((0, 0)) == (128, 128, 128)
+    assert (255, 0, 0) in {colour for _, colour in crop.getcolors()}
