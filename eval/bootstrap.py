@@ -14,6 +14,7 @@ Codes = NDArray[np.intp]
 
 SUBJECTS_TO_TELL_APART = 3
 RESAMPLES = 1000
+_ROUNDING = 1e-9
 _CELLS_PER_BATCH = 2**17  # stays in the processor's cache
 
 Interval = tuple[float, float]
@@ -209,9 +210,14 @@ class Bootstrap:
         Percentiles of the resamples would be too narrow with few subjects, or a few large ones.
         If it is one `among` several comparisons, Bonferroni's correction makes all of them hold
         together with a probability of 95%.
+
+        If all subjects have the same figure, their spread says nothing. Then there is an interval
+        only if they are so many that a sign test would tell the figure from 0.
         """
         resampled = resampled[~np.isnan(resampled)]
         if self.subjects < 2 or len(resampled) < 2:
+            return None
+        if np.ptp(resampled) < _ROUNDING and 0.5**self.subjects > 0.025 / among:
             return None
         effective = max(2, self._sizes.sum() ** 2 / (self._sizes**2).sum())
         error = resampled.std(ddof=1) * math.sqrt(effective / (effective - 1))

@@ -29,7 +29,9 @@ def run(
     test: options.TestOption = None,
     test_share: Annotated[
         float | None,
-        typer.Option(help=f"The share to hold out without --test. Default: {DEFAULT_TEST_SHARE}."),
+        typer.Option(
+            help=f"The share to hold out. Default: {DEFAULT_TEST_SHARE}, but lite cross-validates."
+        ),
     ] = None,
     split_seed: Annotated[int, typer.Option(help="The seed that picks the test subjects.")] = 0,
     recipe: Annotated[

@@ -21,9 +21,9 @@ _SAMPLE_VALIDATION_SHARE = 0.05
 
 
 class ExampleStage:
-    def __init__(self, options: RunOptions, state: RunState) -> None:
-        self._options, self._state = options, state
-        self._pairs = options.pairs or options.sample / "pairs.jsonl"
+    def __init__(self, options: RunOptions, state: RunState, cross_validates: bool = False) -> None:
+        self._options, self._state, self.cross_validates = options, state, cross_validates
+        self.pairs = options.pairs or options.sample / "pairs.jsonl"
         is_shipped = options.rubric is None or options.rubric in shipped_configs("rubrics")
         self._rubric_file = None if is_shipped else Path(str(options.rubric)).expanduser()
 
@@ -40,7 +40,7 @@ class ExampleStage:
 
     def _build(self, folder: Path) -> None:
         flags = *self._flags, *self._options.overwrite_flag
-        call("data", "build", f"--out={folder}", *flags, "--", self._pairs)
+        call("data", "build", f"--out={folder}", *flags, "--", self.pairs)
 
     def _protect_judge(self) -> None:
         """A trial build shows whether the judge's examples change, or only the test pairs."""
@@ -69,8 +69,8 @@ class ExampleStage:
         return any(path.resolve().is_relative_to(self._options.sample.resolve()) for path in images)
 
     def _draw_sample(self) -> None:
-        stage = Stage("sample", None, [self._pairs])
-        if not (self._state.is_done(stage) and all(map(Path.exists, _image_paths(self._pairs)))):
+        stage = Stage("sample", None, [self.pairs])
+        if not (self._state.is_done(stage) and all(map(Path.exists, _image_paths(self.pairs)))):
             log.info("No pairs were given, so the run draws a toy sample.")
             call("data", "sample", f"--out={self._options.sample}", *self._options.overwrite_flag)
             self._state.record(stage)
@@ -95,6 +95,8 @@ class ExampleStage:
     def _flags(self) -> list[str]:
         options = self._options
         flags = [f"--seed={options.split_seed}", *options.rubric_flag]
+        if self.cross_validates:
+            return [*flags, "--validation-share=0"]
         if options.test:
             flags.append(f"--test={options.test}")
         if options.test_share or not options.test:
@@ -105,7 +107,7 @@ class ExampleStage:
 
     @cached_property
     def _digests(self) -> dict[Path, str | None]:
-        files = filter(None, [self._pairs, self._options.test])
+        files = filter(None, [self.pairs, self._options.test])
         paths = dict.fromkeys(p for file in files for p in [file.resolve(), *_image_paths(file)])
         return {path: file_digest(path) for path in paths}
 

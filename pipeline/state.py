@@ -38,6 +38,10 @@ class RunOptions:
         return self.out / "judge"
 
     @property
+    def folds(self) -> Path:
+        return self.out / "folds"
+
+    @property
     def sample(self) -> Path:
         return self.out / "sample"
 

@@ -228,10 +228,12 @@ class LiteTrainingStage:
         options, judge = self._options, self._options.judge
         given = self._config.model_dump(include=set(options.settings)), self._examples.inputs
         stage = Stage("train lite", given, [judge / JUDGE_FILE, judge / HEAD_FILE])
-        if self._state.is_done(stage):
+        folds = [f"folds_dir={options.folds}"] if self._examples.cross_validates else []
+        # With folds, `sics train` finds out whether all of them are there.
+        if self._state.is_done(stage) and not folds:
             log.info(f"{judge} is already trained.")
             return
         words = [f"{key}={value or ''}" for key, value in options.settings.items()]
         folders = f"data={options.data}", f"output_dir={judge}"
-        call("train", *options.overwrite_flag, "--", LITE, *words, *folders)
+        call("train", *options.overwrite_flag, "--", LITE, *words, *folders, *folds)
         self._state.record(stage)

@@ -5,6 +5,7 @@ import io
 import time
 from collections import defaultdict
 from functools import cache, reduce
+from itertools import compress
 from pathlib import Path
 from random import Random
 
@@ -127,9 +128,12 @@ def measure_real_pairs(pairs: list[Pair]) -> None:
 
 def measure_copies(photos: list[list[Path]], judge: str | None) -> None:
     """Each list of `photos` is one subject's. The first is its reference."""
+    reward, worst = Reward(judge, unscored=np.nan) if judge else None, []
+    if reward:  # a subject that the judge refuses is left out
+        worst = [reward(own[0], own[1:]).min() for own in photos]
+        photos = list(compress(photos, np.isfinite(worst)))
+        worst = list(filter(np.isfinite, worst))
     references = [load(own[0]) for own in photos]
-    reward = Reward(judge) if judge else None
-    worst = [min(reward(own[0], own[1:])) for own in photos] if reward else []
     print(f"Of {len(references)} copies:")
     for name, copies in make_copies(references, Random(1)).items():
         scores = np.array([copy_score([a], b) for a, b in zip(references, copies, strict=True)])

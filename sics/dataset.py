@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from sics.io.jsonl import read_json
 from sics.judge_folder import Versioned, check_version
 from sics.records import IF_SET, Source
 from sics.rubric import Rubric, load_rubric
+from sics.subjects import Unit
 
 TRAIN_FILE = "train.jsonl"
 VALIDATION_FILE = "validation.jsonl"
@@ -35,6 +36,8 @@ class DatasetInfo(Versioned):
     splits: dict[str, SplitInfo] = {}
     dropped: dict[str, list[str]] = {}
     """The ids of the pairs that were left out, by reason."""
+    split_by: Annotated[Unit, Field(exclude_if=lambda unit: unit == "subject")] = "subject"
+    """Pairs of only one subject are split by prompt or by output."""
     more_rubrics: Annotated[list[Rubric], IF_SET] = []
 
     @property

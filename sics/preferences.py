@@ -39,6 +39,11 @@ class PairChoice(NamedTuple):
         return self.first.id, self.second.id
 
     @property
+    def id(self) -> str:
+        """That of the comparison's training example."""
+        return f"{self.first.id} vs {self.second.id}"
+
+    @property
     def source(self) -> Source:
         return self.preference.source
 

@@ -266,6 +266,8 @@ class Example(Row):
     """Whether all of the pair's ratings follow from a rule."""
     preference: Annotated[Number, Field(ge=0, le=1)] | None = None
     """If set, the last two images were compared, and this share of the votes went to the first."""
+    group: Annotated[Text, IF_SET] = None
+    """If the dataset has one subject: a name that the examples of one prompt or output share."""
     rubric: Annotated[Text, IF_SET] = None
     """The name of its rubric, if the dataset has several."""
     generation_prompt: Annotated[str | None, IF_SET] = None

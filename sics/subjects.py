@@ -1,16 +1,20 @@
 """The one definition of "the same subject", and the named subjects of one pair."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import Literal, TypeVar
 from unicodedata import normalize
 
 from sics.errors import PairError
 from sics.io.files import digest
 from sics.io.spreadsheets import plain_name
+from sics.preferences import choices_in
 from sics.records import Pair, Verdict
 from sics.references import Reference
 
 Item = TypeVar("Item")
+Unit = Literal["subject", "prompt", "output"]
+
+_MIN_PROMPTS = 5
 
 
 def subject_key(name: str) -> str:
@@ -31,6 +35,31 @@ def subject_of(pair: Pair) -> str:
     if pair.subject:
         return f"subject {subject_key(pair.subject)}"
     return f"reference {pair.reference[0]}" if pair.reference else f"pair {pair.id}"
+
+
+def independent_groups(pairs: Sequence[Pair]) -> tuple[Unit, list[str]]:
+    """What is held out or resampled as a whole, and each pair's group.
+
+    That is the subject. With only one, it is the prompt if there are enough, and else the output.
+    Two outputs that a rater compared are in one group.
+    """
+    from scipy.cluster.hierarchy import DisjointSet  # `sics --help` does without SciPy
+
+    if len(set(subjects := list(map(subject_of, pairs)))) != 1:
+        return "subject", subjects
+
+    def joined(names: list[str]) -> list[str]:
+        sets, name_of = DisjointSet(names), dict(zip(map(id, pairs), names, strict=True))
+        for choice in choices_in(pairs):
+            sets.merge(name_of[id(choice.first)], name_of[id(choice.second)])
+        # Named after its first pair, so that it does not depend on where the files are.
+        first: dict[str, str] = {}
+        return [first.setdefault(sets[name_of[id(pair)]], pair.id) for pair in pairs]
+
+    prompts = [" ".join((pair.prompt or "").casefold().split()) for pair in pairs]
+    if all(prompts) and len(set(groups := joined(prompts))) >= _MIN_PROMPTS:
+        return "prompt", groups
+    return "output", joined([str(pair.generated or pair.id) for pair in pairs])
 
 
 def similar_name_key(name: str) -> str:

@@ -98,6 +98,8 @@ def build_dataset(
             split = split_pairs(rated, index.pictures(), test=test_pairs, seed=seed, **shares)
         except InputError as error:
             raise InputError(f"{', '.join(map(str, sources))}: {error}") from error
+        if split.unit != "subject":
+            log.info(f"There is one subject, so the pairs are split by {split.unit}.")
         if split.test and all(pair.others.get(SELECTED_FOR) for pair in split.test):
             raise InputError(
                 "the test pairs were all picked by `sics data select --mode doubtful`, so they are "

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,6 +84,7 @@ def write_dataset(split: Split, form: BuildOptions, out: Path) -> DatasetInfo:
         repeats=len(train) - len(split.train),
         splits={name: _describe(part, list(rubrics)) for name, part in parts.items()},
         dropped=split.dropped,
+        split_by=split.unit,
         more_rubrics=[rubric for rubric in rubrics if rubric != form.rubric],
     )
     texts: dict[str, Iterable[str]] = {
@@ -100,7 +101,9 @@ def write_dataset(split: Split, form: BuildOptions, out: Path) -> DatasetInfo:
             comparisons = by_comparison(choices_in(part[: len(parts[name])]))  # without the repeats
             part = [pair for pair in part if pair.ratings]
             file = TRAIN_FILE if name == "train" else VALIDATION_FILE
-            texts[file] = _example_lines(part, comparisons, form, out, bool(info.more_rubrics))
+            texts[file] = _example_lines(
+                part, comparisons, form, out, bool(info.more_rubrics), split.groups
+            )
         if form.sharegpt:
             file = _SHAREGPT_FILES[name]
             texts[file] = (to_lines([sharegpt_row(pair, form.rubrics.of(pair))]) for pair in part)
@@ -120,16 +123,18 @@ def _example_lines(
     form: BuildOptions,
     out: Path,
     name_rubrics: bool,
+    groups: Mapping[str, str],
 ) -> Iterator[str]:
-    def line(row: dict[str, Any], rubric: Rubric) -> str:
-        return to_lines([row | {"rubric": rubric.name} if name_rubrics else row])
+    def line(row: dict[str, Any], pair: Pair) -> str:
+        row |= {"group": groups[pair.id]} if groups else {}
+        return to_lines([row | {"rubric": form.rubrics.of(pair).name} if name_rubrics else row])
 
     for pair in pairs:
         rubric = form.rubrics.of(pair)
-        yield line(example_row(pair, rubric, out, form.soft_targets), rubric)
+        yield line(example_row(pair, rubric, out, form.soft_targets), pair)
     for votes in comparisons:
         rubric = form.rubrics.of(votes[0].first)
-        yield line(preference_row(votes, rubric, out), rubric)
+        yield line(preference_row(votes, rubric, out), votes[0].first)
 
 
 def _describe(pairs: Sequence[Pair], rubrics: Sequence[Rubric]) -> SplitInfo:
@@ -147,7 +152,7 @@ def _card(info: DatasetInfo, parts: dict[str, list[Pair]], form: BuildOptions) -
     low, high = info.rubric.scale
     title = f"the {escape_markdown(info.rubric.name)} rubric, scored {low} to {high}"
     yield f"# Examples for {f'{len(info.rubrics)} rubrics' if info.more_rubrics else title}\n"
-    yield f"Split by subject, with seed {info.seed}. A target is the raters' median."
+    yield f"Split by {info.split_by}, with seed {info.seed}. A target is the raters' median."
     yield "Where people have rated a pair, only their ratings count."
     if info.soft_targets:
         yield "The score's digit is trained on the raters' votes."

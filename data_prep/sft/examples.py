@@ -123,7 +123,7 @@ def preference_row(votes: Sequence[PairChoice], rubric: Rubric, folder: Path) ->
     """One comparison as a line of an examples file. It has no reply to learn."""
     first, second = votes[0].first, votes[0].second
     return {
-        "id": f"{first.id} vs {second.id}",
+        "id": votes[0].id,
         "subject": first.subject,
         "images": [relative(image, folder) for image in [*first.images, second.images[-1]]],
         **_prompt_fields(first, rubric),

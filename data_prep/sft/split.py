@@ -1,4 +1,4 @@
-"""Splits pairs by subject, so that nothing held out has been trained on."""
+"""Splits pairs by subject, or one subject's by prompt or output, so that nothing leaks."""
 
 import math
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ from sics.errors import InputError
 from sics.io.spreadsheets import plain_name
 from sics.preferences import labelled
 from sics.records import Pair
-from sics.subjects import SubjectSpellings, similar_name_key
+from sics.subjects import SubjectSpellings, Unit, independent_groups, similar_name_key
 
 HELD_OUT_SUBJECT = "a subject of the test file"
 HELD_OUT_IMAGE = "a held-out image"
@@ -30,6 +30,9 @@ class Split:
     test: list[Pair]
     dropped: dict[str, list[str]] = field(default_factory=dict)
     """The ids of the pairs that were left out, by reason."""
+    unit: Unit = "subject"
+    groups: dict[str, str] = field(default_factory=dict)
+    """If there is only one subject: the group of each pair, by its id."""
 
 
 def name_subjects(pairs: Sequence[Pair], prints: Mapping[Path, str]) -> None:
@@ -71,10 +74,18 @@ def split_pairs(
     dropped = {HELD_OUT_SUBJECT: [p.id for p, new in zip(pairs, unseen, strict=True) if not new]}
     pairs = list(compress(pairs, unseen))
     shares = {"test": test_share, "validation": validation_share}
+    unit, names = independent_groups(pairs)
+    if unit != "subject":
+        group_of = {pair.id: name for pair, name in zip(pairs, names, strict=True)}
+        parts = _split_outputs(pairs, group_of, pictures, shares, test, seed)
+        kept = {id(pair) for part in parts.values() for pair in part}
+        dropped[HELD_OUT_IMAGE] = [pair.id for pair in pairs if id(pair) not in kept]
+        dropped = {reason: ids for reason, ids in dropped.items() if ids}
+        return Split(**parts, dropped=dropped, unit=unit, groups=group_of)
     groups = _group_subjects(pairs, 2 * sum(map(bool, shares.values())) + 1)
     splits = _assign_splits(Counter(groups[str(pair.subject)] for pair in pairs), shares, seed)
     split_of = {subject: splits[group] for subject, group in groups.items()}
-    parts: dict[str, list[Pair]] = {"test": list(test), "validation": [], "train": []}
+    parts = {"test": list(test), "validation": [], "train": []}
     dropped[OTHER_SIDE] = []
     for pair in pairs:
         split = split_of[str(pair.subject)]
@@ -109,7 +120,36 @@ def split_pairs(
             "no pair is left to train on, because each contains an image of a held-out subject. "
             "Add subjects that have images of their own, or try another seed."
         )
-    return Split(**parts, dropped={reason: ids for reason, ids in dropped.items() if ids})
+    dropped = {reason: ids for reason, ids in dropped.items() if ids}
+    return Split(parts["train"], parts["validation"], parts["test"], dropped)
+
+
+def _split_outputs(
+    pairs: Sequence[Pair],
+    group_of: Mapping[str, str],
+    pictures: Mapping[Path, Hashable],
+    shares: dict[str, float],
+    test: Sequence[Pair],
+    seed: int,
+) -> dict[str, list[Pair]]:
+    """One subject's references are in every split, but no output is in two."""
+    sizes = Counter(group_of.values())
+    if len(sizes) <= sum(map(bool, shares.values())):
+        raise InputError(
+            "there is one subject, and too few separate outputs to split. Outputs that were "
+            "compared stay together. Add pairs of other outputs or subjects."
+        )
+    split_of = _assign_splits(sizes, shares, seed)
+    parts = {"test": list(test), "validation": [], "train": []}
+    held_out = {pictures[image] for pair in test for image in pair.images}
+    pairs = [pair for pair in pairs if held_out.isdisjoint(map(pictures.get, pair.images))]
+    for name, part in parts.items():
+        own = (pair for pair in pairs if split_of[group_of[pair.id]] == name)
+        part += labelled([pair for pair in own if pictures[pair.images[-1]] not in held_out])
+        held_out |= {pictures[pair.images[-1]] for pair in part}
+    if not parts["train"]:
+        raise InputError("no pair is left to train on, because each has a held-out image.")
+    return parts
 
 
 def _group_subjects(pairs: Sequence[Pair], min_groups: int) -> dict[str, str]:

@@ -98,6 +98,8 @@ class Comparison(BaseModel):
     first: str
     second: str
     n: int
+    groups: int = 0
+    """The number of subjects, or of one subject's prompts or outputs, that were resampled."""
     difference: float | None = None
     """The first judge's τ minus the second's, on the pairs that both scored."""
     difference_ci: Interval | None = None
@@ -115,7 +117,7 @@ class Estimator:
         self._beside = cache(self._resample_beside)
 
     def _resample(self, judged: JudgeScores, rows: Codes) -> tuple[Bootstrap, Values]:
-        bootstrap = Bootstrap(self.rated.subjects[rows], self._seed)
+        bootstrap = Bootstrap(self.rated.groups[rows], self._seed)
         if (key := (judged, rows.tobytes())) not in self._resampled:
             scores, means = judged.scores[rows], self.rated.means[rows]
             self._resampled[key] = bootstrap.correlations(scores, means)
@@ -129,7 +131,7 @@ class Estimator:
             for name, values in zip(_CORRELATIONS, resampled, strict=True):
                 fields[f"{name}_ci"] = bootstrap.interval(fields[name], values)
             if bootstrap.subjects < 2:
-                fields["note"] = "an interval needs two subjects or more"
+                fields["note"] = f"an interval needs two {self.rated.unit}s or more"
         return Estimates(**fields)
 
     def agreement(self, judged: JudgeScores) -> Agreement:
@@ -160,23 +162,28 @@ class Estimator:
             reasons = (why_undefined(judged.scores[rows], means) for judged in both)
             result.note = f"of the pairs that both scored, {next(filter(None, reasons))}"
             return result
-        bootstrap = Bootstrap(self.rated.subjects[rows], self._seed)
+        bootstrap = Bootstrap(self.rated.groups[rows], self._seed)
         if self._share_most_pairs(*both):
             everyone = tuple(judges.values())
             firsts, seconds = (self._beside(a, everyone)[b] for a, b in (both, both[::-1]))
         else:
             firsts, seconds = (self._resample(judged, rows)[1][0] for judged in both)
+        unit, result.groups = self.rated.unit, bootstrap.subjects
         result.difference = taus[0] - taus[1]
         result.difference_ci = bootstrap.interval(result.difference, firsts - seconds, 2, among)
-        if bootstrap.subjects < SUBJECTS_TO_TELL_APART or not result.difference_ci:
-            result.note = f"it takes {SUBJECTS_TO_TELL_APART} subjects to tell two judges apart"
+        if bootstrap.subjects < SUBJECTS_TO_TELL_APART:
+            result.note = f"it takes {SUBJECTS_TO_TELL_APART} {unit}s to tell two judges apart"
+        elif not result.difference_ci:
+            result.note = (
+                f"the difference is the same for each of only {bootstrap.subjects} {unit}s"
+            )
         else:
             result.outcome = outcome_of(result.difference_ci)
         return result
 
     def _share_most_pairs(self, first: JudgeScores, second: JudgeScores) -> bool:
         """Whether they differ in a few of the pairs that they scored, and lack few subjects."""
-        shared, subjects = first.scored & second.scored, self.rated.subjects
+        shared, subjects = first.scored & second.scored, self.rated.groups
         differing = (first.scored != second.scored).sum()
         lost_subjects = subjects.max() + 1 - len(np.unique(subjects[shared]))
         return bool(0 < differing <= _FEW * shared.sum() and lost_subjects <= _FEW * subjects.max())
@@ -187,7 +194,7 @@ class Estimator:
         """Its resampled τ on the pairs that it shares with each other judge, from one pass."""
         others = [other for other in judges if self._share_most_pairs(judged, other)]
         gaps = [np.flatnonzero(judged.scored & ~other.scored) for other in others]
-        bootstrap = Bootstrap(self.rated.subjects, self._seed)
+        bootstrap = Bootstrap(self.rated.groups, self._seed)
         taus = bootstrap.kendalls_without(judged.scores, self.rated.means, gaps)
         return dict(zip(others, taus, strict=True))
 

@@ -87,8 +87,8 @@ def align(
         trust_kendall=trust_kendall,
         **scoring.for_judge,
     )
-    print(summary(report))
     log.info(f"Report: {out / REPORT_FILE}")
+    print(summary(report))
     if wandb:
         send_to_wandb(report, out)
     parts = {f" on {name}": part for name, part in report.rubrics.items()} or {"": report}

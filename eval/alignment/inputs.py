@@ -17,7 +17,7 @@ from sics.rubric import Rubric, load_rubric
 from sics.runtime.logs import counted
 from sics.scoring.score_files import read_scores
 from sics.statistics import Scale, Values, nearest_whole, rescale, with_ties
-from sics.subjects import subject_of
+from sics.subjects import independent_groups, subject_of
 
 from ..bootstrap import codes
 
@@ -64,6 +64,9 @@ class RatedPairs:
         self.scale = scale_of(self.pairs[0].ratings[0], rubric) if self.pairs else rubric.scale
         self.means = with_ties([pair.mean_rating for pair in self.pairs])
         self.subjects = codes(list(map(subject_of, self.pairs)))
+        self.unit, groups = independent_groups(self.pairs)
+        self.groups = codes(groups)
+        """What the bootstrap resamples: subjects, or one subject's prompts or outputs."""
         references = ["\n".join(map(str, p.marked_references)) or subject_of(p) for p in self.pairs]
         self.references = codes(references)
         self.ratings = [rating for pair in self.pairs for rating in pair.ratings]

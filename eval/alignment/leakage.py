@@ -24,6 +24,8 @@ class Overlap(BaseModel):
     images: int
     pairs: list[str]
     """The ids of the pairs with a subject or an image that the judge has seen."""
+    outputs: int = 0
+    """The number of pairs whose generated image it has seen."""
     unchecked: int
     """The number of pairs with a missing or unreadable image."""
     rest: Correlations
@@ -76,6 +78,7 @@ def _overlap(
         subjects=sorted({name for pair in pairs for name in trained_subjects(pair)}),
         images=len(set().union(*matches.values())),
         pairs=[pair.id for pair in compress(pairs, seen)],
+        outputs=sum(bool(pair.generated and matches.get(pair.generated)) for pair in pairs),
         unchecked=unchecked if images else 0,
         rest=correlate(judged.scores[rest], rated.means[rest]),
         incomplete=trained.incomplete,

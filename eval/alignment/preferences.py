@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from sics.preferences import choices_in, raters_agreement
 from sics.records import Pair, Score, Source
 from sics.statistics import Values, preference_hits
-from sics.subjects import subject_of
+from sics.subjects import Unit, independent_groups, subject_of
 
 from ..bootstrap import SUBJECTS_TO_TELL_APART, Bootstrap, Interval, codes
 from .agreement import PreferenceAccuracy, outcome_of, rank
@@ -20,6 +20,7 @@ class PreferenceComparison(BaseModel):
     first: str
     second: str
     n: int
+    groups: int = 0
     difference: float | None
     """The first judge's accuracy minus the second's, on the preferences that both scored."""
     difference_ci: Interval | None
@@ -31,6 +32,7 @@ class PreferenceResults(BaseModel):
     ties: int
     """The preferences in which the rater saw no difference. No accuracy counts them."""
     subjects: int
+    unit: Unit = "subject"
     raters: int
     sources: list[Source]
     raters_agreement: float | None
@@ -47,7 +49,12 @@ class PreferenceTest:
 
     def __init__(self, pairs: Sequence[Pair], by: Sequence[str], seed: int) -> None:
         self.choices, self._seed = choices_in(pairs), seed
-        self._subjects = codes([subject_of(choice.first) for choice in self.choices])
+        compared = {
+            pair.id: pair for choice in self.choices for pair in (choice.first, choice.second)
+        }
+        self.unit, names = independent_groups(list(compared.values()))
+        group_of = dict(zip(compared, names, strict=True))
+        self._subjects = codes([group_of[choice.first.id] for choice in self.choices])
         firsts = [choice.first for choice in self.choices]
         groups = group_pairs(firsts, by) if firsts else {}
         # The two images of a preference usually have different generators.
@@ -75,7 +82,8 @@ class PreferenceTest:
         return PreferenceResults(
             n=len(self.choices),
             ties=sum(choice.preference.result == "tie" for choice in self.choices),
-            subjects=self._subjects.max() + 1,
+            subjects=len({subject_of(choice.first) for choice in self.choices}),
+            unit=self.unit,
             raters=len({choice.preference.rater for choice in self.choices}),
             sources=sorted({choice.preference.source for choice in self.choices}),
             raters_agreement=agreement,
@@ -102,7 +110,9 @@ class PreferenceTest:
         if interval and subjects >= SUBJECTS_TO_TELL_APART:
             outcome = outcome_of(interval)
         figures = {"n": count, "difference": mean, "difference_ci": interval, "outcome": outcome}
-        return PreferenceComparison.model_validate({"first": first, "second": second, **figures})
+        return PreferenceComparison.model_validate(
+            {"first": first, "second": second, "groups": subjects, **figures}
+        )
 
     def _mean(
         self, values: Values, among: int = 1

@@ -44,7 +44,7 @@ from .leakage import held_out
 from .probes import DROP, LOW, NEAR, STEADY
 from .results import Alignment
 from .rubrics import RubricSection
-from .summary import NAMES, PREFIXES, heading, leaks, notes, tabulate, trust, verdict
+from .summary import NAMES, PREFIXES, decisions, heading, leaks, notes, tabulate, trust, verdict
 from .trust import trust_rule
 
 ALIGNMENT_FILE = "alignment.json"
@@ -109,11 +109,14 @@ def _top(alignment: Alignment, rubric: str | None) -> Iterator[Block]:
         )
     )
     yield from (Paragraph(leak, style="alert") for leak in leaks(alignment))
+    yield from (Paragraph(Phrase("strong", line), style="verdict") for line in decisions(alignment))
 
 
 def _made_from(alignment: Alignment) -> Paragraph:
     sources = (f"{key}: {value} · " for key, value in alignment.made_from.items())
-    return Paragraph(*sources, f"Intervals come from {RESAMPLES} resamples of whole subjects.")
+    return Paragraph(
+        *sources, f"Intervals come from {RESAMPLES} resamples of whole {alignment.labels.unit}s."
+    )
 
 
 class _RubricReport:

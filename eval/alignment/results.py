@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel
 
@@ -11,7 +11,7 @@ from sics.pairs import is_drawn
 from sics.preferences import PairChoice, Preference, choices_in
 from sics.records import IF_SET, Rating, Score, Source
 from sics.statistics import kendall
-from sics.subjects import subject_of
+from sics.subjects import Unit, subject_of
 
 from .agreement import (
     Agreement,
@@ -47,6 +47,18 @@ class Labels(BaseModel):
     toy: bool
     compared: int = 0
     """The number of further pairs, which have preferences and no rating."""
+    unit: Unit = "subject"
+    """What the intervals resample. With one subject, it is the prompt or the output."""
+
+
+class Decision(BaseModel):
+    outcome: Literal["use", "keep the default", "too close to call", "none"]
+    judge: str | None = None
+    """The judge to use, or to keep."""
+    more_pairs: int | None = None
+    """About how many more rated pairs, or preferences, would settle a close call."""
+    more_subjects: int | None = None
+    sentence: str
 
 
 class Alignment(Versioned):
@@ -66,6 +78,8 @@ class Alignment(Versioned):
     made_from: dict[str, str] = {}
     preferences: PreferenceResults | None = None
     trust_kendall: float = DEFAULT_TRUST_KENDALL
+    decision: Decision | None = None
+    """None if the pairs have several rubrics. Each then has its own."""
     remarks: Annotated[list[str], IF_SET] = []
     """What the run left out, or did in another way than asked."""
     rubrics: Annotated[dict[str, "Alignment"], IF_SET] = {}
@@ -192,5 +206,6 @@ def _labels(rated: RatedPairs, choices: Sequence[PairChoice]) -> Labels:
         sources=sorted({label.source for label in given}),
         scale=rated.scale,
         toy=any(map(is_drawn, rated.labelled)),
+        unit=rated.unit,
         compared=len(rated.labelled) - len(rated.pairs),
     )

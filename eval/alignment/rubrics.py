@@ -10,6 +10,7 @@ from sics.errors import InputError
 from sics.io.yaml_config import shipped_configs
 from sics.judge_folder import TrainedOn
 from sics.judges.base import Judge
+from sics.lite.config import FOLD_PREFIX
 from sics.preferences import labelled, set_preferences
 from sics.records import Pair, Rating, Score
 from sics.rubric import DEFAULT_RUBRIC, Rubric, load_rubric
@@ -159,6 +160,11 @@ class RubricSection:
             self.judges[name] = JudgeScores(self.rated, own, stated, scale, rated)
         except InputError as error:
             raise InputError(f"{name} is off the --scale that was given: {error}.") from error
+        if own and all((row.judge or "").startswith(FOLD_PREFIX) for row in own):
+            self.remarks.append(
+                f"{name} is cross-validated: each score is from a judge that was trained on the "
+                "other folds. The judge that was saved has learned from all the pairs."
+            )
         if rubric and rubric.name not in (self.name, self.rated.rubric.name):
             self.remarks.append(
                 f"{name} did not learn {self.name}, so it scored by its own rubric, {rubric.name}."

@@ -29,6 +29,7 @@ from sics.scoring.run import score_pairs
 from sics.scoring.score_files import planned_scores, scores_path, write_scores
 
 from .breakdown import fields_in, group_pairs
+from .decision import decide
 from .inputs import (
     RatedPairs,
     Scale,
@@ -169,6 +170,8 @@ def align(
                 del judge, scorer  # before the next one loads
             dismiss_other_ranks()
             alignment = _measure(sections, rows, fingerprints, trust_kendall, seed)
+            for report in alignment.rubrics.values() or [alignment]:
+                report.decision = decide(report, raters=as_judges)
             label = _file_label(pairs)
             for report in [alignment, *alignment.rubrics.values()]:
                 report.origins = origins

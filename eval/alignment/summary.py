@@ -84,6 +84,8 @@ def leaks(alignment: Alignment) -> Iterator[str]:
             subjects = f" ({some(overlap.subjects)})" if overlap.subjects else ""
             rest, total = overlap.rest, alignment.labels.pairs + alignment.labels.compared
             rest_tau = "" if rest.note else f" On the other {rest.n}, τ is {shown(rest.kendall)}."
+            if alignment.labels.subjects == 1 and not (overlap.outputs or overlap.unchecked):
+                rest_tau = " It has seen none of these outputs, so they hold for this subject."
             yield (
                 f"Not held out: {name} was trained or validated on "
                 f"{counted(len(overlap.subjects), 'subject')}{subjects} "
@@ -91,6 +93,12 @@ def leaks(alignment: Alignment) -> Iterator[str]:
                 f"{len(overlap.pairs)} of its {total} pairs. "
                 f"Its results may be too high.{rest_tau}"
             )
+
+
+def decisions(alignment: Alignment) -> Iterator[str]:
+    yield from _of_each_rubric(alignment, decisions)
+    if alignment.decision:
+        yield alignment.decision.sentence
 
 
 def verdict(alignment: Alignment) -> Iterator[str]:
@@ -127,7 +135,8 @@ def _verdict_on_ratings(alignment: Alignment) -> Iterator[str]:
     name, total = alignment.ranking[0], alignment.labels.pairs
     best = alignment.judges[name]
     interval = f" (95% interval {shown(best.kendall_ci)})" if best.kendall_ci else ""
-    does = "agrees best, with" if len(alignment.ranking) > 1 else "has"
+    outcomes = {lead.outcome for lead in alignment.comparisons if lead.first == name}
+    does = "agrees best, with" if outcomes == {"ahead"} else "has"
     figure = f"a Kendall τ of {shown(best.kendall)}{interval}"
     yield f"{name} {does} {figure}, on {best.n} of {total} pairs."
     rivals: dict[str, list[Comparison]] = {}
@@ -193,6 +202,8 @@ def notes(alignment: Alignment) -> Iterator[str]:
         yield "Agreement with a model's labels does not show agreement with people."
     if len(labels.sources) > 1:
         yield "The mean mixes kinds of rater. --as-judge RATER removes one from it."
+    if labels.unit != "subject":
+        yield f"There is one subject, so the intervals resample its {labels.unit}s."
     if 1 < labels.subjects < FEW_SUBJECTS:
         yield f"With only {labels.subjects} subjects, the intervals are wide."
     if labels.subjects == labels.pairs > 1:
@@ -225,7 +236,7 @@ def summary(alignment: Alignment) -> str:
     if trusted := list(trust(alignment)):
         trusted.append(trust_rule(alignment.trust_kendall))
     before = map(shown, [*leaks(alignment), heading(alignment.labels)])
-    after = map(shown, [*verdict(alignment), *trusted, *notes(alignment)])
+    after = map(shown, [*verdict(alignment), *trusted, *notes(alignment), *decisions(alignment)])
     return "\n".join([*before, table, *after])
 
 

@@ -75,7 +75,7 @@ class Overlay:
         x, y = ((np.arange(n) + 0.5) * side / n for n, side in zip(shape[::-1], size, strict=True))
         matrix = (self._transform / self._generated.size[:, None])[::-1]
         places = np.array([a * x + b * y[:, None] + c for a, b, c in matrix])
-        return places, ((places > 0) & (places < 1)).all(0)
+        return places, np.asarray(((places > 0) & (places < 1)).all(0))
 
     def whole(self) -> float:
         """From 0 to 1: the two show the same picture, if each place may move by a pixel."""

@@ -18,6 +18,7 @@ from sics.recipe import Folder
 from sics.records import IF_GIVEN, IF_SET, Name, Source, Text
 from sics.rubric import Prompting, choose_prompting
 from sics.runtime.logs import log
+from sics.subjects import Unit
 
 LITE = "lite"
 NEWEST_VERSION = 3
@@ -26,6 +27,8 @@ MAX_PIXELS = 1024 * 1024
 SHIPPED = {LITE: "lite@3", **{name: name for name in ("lite@1", "lite@2", "lite@3")}}
 """The versioned name of each judge that comes with the package."""
 HEAD_FILE = "head.safetensors"
+FOLDS_FILE = "folds.json"
+FOLD_PREFIX = "fold-"
 
 
 class LiteConfig(
@@ -60,6 +63,8 @@ class LiteConfig(
     """A folder written by `sics data build`."""
     output_dir: Folder | None = None
     """The folder to write the judge to."""
+    folds_dir: Folder | None = None
+    """A folder for the judges of the cross-validation, each of which has not seen one fold."""
     init_from: Text = None
     """A lite judge to adapt, such as `lite`. Its encoders and whitening are kept."""
 
@@ -110,9 +115,19 @@ class CrossValidation(BaseModel):
     """Agreement of out-of-fold scores: each comes from a head fitted on other subjects."""
 
     folds: int
+    over: Annotated[Unit, Field(exclude_if=lambda unit: unit == "subject")] = "subject"
     kendall: float | None
     mae: float | None
     preference_accuracy: Annotated[float | None, IF_GIVEN] = None
+
+
+class Folds(BaseModel):
+    """The list in a `folds_dir`."""
+
+    digest: str
+    """That of the judge which they test."""
+    unseen_by: dict[str, str]
+    """For each example's id, the folder of the judge that was not fitted on it."""
 
 
 class LiteInfo(Prompting, frozen=True):

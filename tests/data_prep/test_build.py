@@ -10,7 +10,7 @@ from sics.data_prep.sft.build import build_dataset
 from sics.data_prep.sft.examples import target
 from sics.runtime.ranks import Ranks
 from sics.train.data.dataset import read_training_data
-from tests.helpers import pair_rows, rating, read_lines, sics, write_rows
+from tests.helpers import pair_rows, rating, read_lines, sics, textured, write_rows
 
 
 @pytest.mark.parametrize(
@@ -83,6 +83,23 @@ def test_too_few_subjects_are_refused(tmp_path):
     pairs = write_rows(tmp_path / "p.jsonl", pair_rows(tmp_path, subjects=2))
     with pytest.raises(InputError, match=r"p\.jsonl: too few subjects"):
         build_dataset(pairs, tmp_path / "out", test_share=0.2)
+
+
+@pytest.mark.parametrize(("prompts", "unit"), [(6, "prompt"), (1, "output")])
+def test_one_subject_is_split_by_prompt_or_by_output(tmp_path, prompts, unit):
+    rows = pair_rows(tmp_path, subjects=1, each=5) * 4
+    rows = [
+        row | {"id": n, "generated": f"{n}.png", "prompt": f"at {n % prompts}"}
+        for n, row in enumerate(rows)
+    ]
+    for n in range(20):
+        textured(n // 2 if unit == "output" else n).save(tmp_path / f"{n}.png")
+    info = build_dataset(write_rows(tmp_path / "p.jsonl", rows), tmp_path / "out", test_share=0.2)
+    key = (lambda n: n // 2) if unit == "output" else (lambda n: n % prompts)
+    files = (read_lines(tmp_path / f"out/{name}.jsonl") for name in info.splits)
+    parts = [{key(int(row["id"])) for row in file} for file in files]
+    assert info.split_by == unit and len(parts) == 3
+    assert sum(map(len, parts)) == len(set().union(*parts))
 
 
 def test_a_users_own_train_file_is_never_replaced(tmp_path):

@@ -97,6 +97,8 @@ class TrainExample:
     prompt: str | None = None
     """The text that the image was generated from, if the rubric shows it."""
     dimension_probabilities: tuple[tuple[float, ...], ...] = ()
+    group: str | None = None
+    """Its prompt or output, if the dataset has one subject."""
 
     @property
     def sides(self) -> list[Self]:
@@ -109,6 +111,11 @@ class TrainExample:
     @property
     def subject_key(self) -> str:
         return subject_key(self.subject)
+
+    @property
+    def fold_key(self) -> str:
+        """The examples that share it are in one fold of a cross-validation."""
+        return self.group or self.subject_key
 
     def target_probabilities(self, levels: range) -> Sequence[float]:
         """The target probability of each level. All are 0 for a side of a preference."""
@@ -225,15 +232,17 @@ def why_no_lite(items: Sequence[TrainExample]) -> str | None:
         return "a lite judge compares two images, and this rubric has no reference."
     if any(item.rubric_details for item in items):
         return "a lite judge learns one rubric, with one score, and does not read the prompt."
-    subjects, scores = {item.subject_key for item in items}, {item.reply.score for item in items}
-    if len(subjects) < 2 or (len(scores) < 2 and not any(map(is_preference, items))):
-        return "a lite judge needs examples of at least two subjects and two different scores."
+    groups, scores = {item.fold_key for item in items}, {item.reply.score for item in items}
+    if len(groups) < 2 or (len(scores) < 2 and not any(map(is_preference, items))):
+        return "a lite judge needs at least two subjects or outputs, and two different scores."
     return None
 
 
 def drop_unusable_options(recipe: Recipe, data: TrainingData) -> Recipe:
     """Disable pseudo-labelled pairs and cropping where they make no sense for these examples."""
     no_pairs, no_crop = why_no_lite(data.train), None
+    if data.info.split_by != "subject":
+        no_pairs = no_pairs or "the examples have one subject."
     if not data.info.rubric.has_probabilities:
         no_pairs = "the rubric's scale is not within 0 to 10."
     if data.info.rubric.roles.reference is None:
@@ -271,6 +280,7 @@ def _read_items(path: Path, info: DatasetInfo, problems: list[str]) -> Iterator[
             rubric if info.more_rubrics else None,
             None if rubric.roles.prompt is None else row.generation_prompt,
             tuple(tuple(soft[name]) for name in rubric.dimensions if soft),
+            row.group,
         )
 
 

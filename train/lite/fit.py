@@ -89,10 +89,18 @@ class _TrainingPair(NamedTuple):
     images: tuple[str, ...]
     """Fingerprints: the references, then the generated image."""
     subject: str
+    fold: int
     probabilities: Sequence[float]
     """All are 0 for a side of a preference."""
     constructed: bool
     copy: EditedCopy | None = None
+
+    def edited(
+        self, references: Sequence[str], copy: EditedCopy, probabilities: Sequence[float]
+    ) -> "_TrainingPair":
+        """A constructed pair of the same subject and fold."""
+        images = *references, copy.key
+        return _TrainingPair(images, self.subject, self.fold, probabilities, True, copy)
 
     def threshold_weights(self) -> np.ndarray:
         """How much the pair counts for each threshold between two levels."""
@@ -128,12 +136,13 @@ class AspectFit:
         self._copies: dict[str, EditedCopy] = {}
         self._views: dict[tuple[str, ...], PairView] = {}
         self._fold = assign_folds(data.items, config)
+        self.fold_of = {item.id: self._fold[item.fold_key] for item in data.items}
         examples, preferences = self._read_examples()
         self._view([pair.images for pair in examples], "Finding subjects")
         pairs = [*examples, *self._pair_with_copies(examples), *self._pair_with_scenes(examples)]
         self._copies = {pair.copy.key: pair.copy for pair in pairs if pair.copy}
         self._view([pair.images for pair in pairs if pair.copy], "Editing copies")
-        folds = np.array([self._fold[pair.subject] for pair in pairs])
+        folds = np.array([pair.fold for pair in pairs])
         count = len(set(self._fold.values()))
 
         if start:
@@ -146,9 +155,13 @@ class AspectFit:
         rows, first_head = self._head_data(pairs), start.head if start else None
 
         held_out = np.empty((len(pairs), len(self._levels)))
-        for test in (folds == fold for fold in range(count)):
+        self.fold_weights: list[LiteParameters] = []
+        """For each fold, a judge that was fitted on the others."""
+        for fold, fold_matcher in enumerate(self._matchers):
+            test = folds == fold
             head = fit_head(rows[~test], preferences.among(~test), first_head)
             held_out[test] = head(rows.measures[test])
+            self.fold_weights.append(LiteParameters(fold_matcher, head, features.probe))
         self.validation = self._validate(examples, preferences, held_out @ self._levels, count)
         head = fit_head(rows, preferences, first_head)
         self.weights = LiteParameters(matcher, head, features.probe)
@@ -173,9 +186,8 @@ class AspectFit:
 
     def _as_pair(self, item: TrainExample) -> _TrainingPair:
         targets = item.target_probabilities(self._levels)
-        return _TrainingPair(
-            tuple(self._data.fingerprints(item)), item.subject_key, targets, item.constructed
-        )
+        images, fold = tuple(self._data.fingerprints(item)), self._fold[item.fold_key]
+        return _TrainingPair(images, item.subject_key, fold, targets, item.constructed)
 
     def _read_examples(self) -> tuple[list[_TrainingPair], PreferenceData]:
         """The rated pairs, then each distinct pair of the preferences."""
@@ -200,11 +212,11 @@ class AspectFit:
         """Each copy is paired with its source, and with another image of the same subject."""
         random = Random(self._config.seed)
         shuffled = random.sample(examples, len(examples))
-        owners = {key: pair.subject for pair in shuffled for key in pair.images[:-1]}
+        owners = {key: pair for pair in shuffled for key in pair.images[:-1]}
         partners: dict[str, str] = {}
         for pair in filter(self._shows_same_subject, shuffled):
             first, second = pair.images[0], pair.images[-1]
-            owners.setdefault(second, pair.subject)
+            owners.setdefault(second, pair)
             partners |= {first: second, second: first}
         sources = random.sample(sorted(owners), min(len(owners), self._config.edited_photos or 0))
         self._view([(key, key) for key in sources], "Finding subjects")
@@ -215,7 +227,7 @@ class AspectFit:
             targets = one_hot[round(score * top) if copy.is_degraded else top]
             partner = partners.get(copy.source) if copy.is_degraded else None
             for reference in filter(None, [copy.source, partner]):
-                yield _TrainingPair((reference, copy.key), owners[copy.source], targets, True, copy)
+                yield owners[copy.source].edited([reference], copy, targets)
 
     def _pair_with_scenes(self, examples: Sequence[_TrainingPair]) -> Iterator[_TrainingPair]:
         """An example keeps its score when its subject stands in another subject's photo. Such a
@@ -230,11 +242,9 @@ class AspectFit:
                 continue
             host, stranger = random.choices(others, k=2)
             copy = EditedCopy(pair.images[-1], SCENE, random.getrandbits(32), host=host.images[0])
-            images = *pair.images[:-1], copy.key
-            yield _TrainingPair(images, pair.subject, pair.probabilities, True, copy)
+            yield pair.edited(pair.images[:-1], copy, pair.probabilities)
             if stranger.subject != host.subject:
-                images = *stranger.images[:-1], copy.key
-                yield _TrainingPair(images, stranger.subject, lowest, True, copy)
+                yield stranger.edited(stranger.images[:-1], copy, lowest)
 
     def _sum_fold(self, pairs: Sequence[_TrainingPair]) -> MatcherSums:
         natural, get = [pair for pair in pairs if not pair.copy], self._features.get
@@ -257,7 +267,7 @@ class AspectFit:
 
     def _measure(self, pairs: Sequence[_TrainingPair]) -> np.ndarray:
         def measure(pair: _TrainingPair) -> np.ndarray:
-            view, matcher = self._views[pair.images], self._matchers[self._fold[pair.subject]]
+            view, matcher = self._views[pair.images], self._matchers[pair.fold]
             generated, *references = map(self._features.get, [view.generated, *view.references])
             version = self._features.version
             each = [
@@ -291,6 +301,7 @@ class AspectFit:
         leads = scores[preferences.rows] @ [1, -1]
         return CrossValidation(
             folds=folds,
+            over=self._data.info.split_by,
             kendall=kendall(scores[rows], labels),
             mae=np.abs(scores[rows] - labels).mean() if rows else None,
             preference_accuracy=preference_accuracy(leads, preferences.shares),
@@ -298,7 +309,7 @@ class AspectFit:
 
 
 def assign_folds(items: Sequence[TrainExample], config: LiteConfig) -> dict[str, int]:
-    """Each subject's fold. The largest subjects are dealt out first, to keep the folds even."""
-    random, sizes = Random(config.seed), Counter(item.subject_key for item in items)
+    """The fold of each `fold_key`. The largest are dealt out first, to keep the folds even."""
+    random, sizes = Random(config.seed), Counter(item.fold_key for item in items)
     by_size = sorted(sizes, key=lambda name: (-sizes[name], random.random()))
     return {name: index % config.folds for index, name in enumerate(by_size)}

@@ -1,19 +1,24 @@
 """Trains a lite judge on a folder of examples."""
 
+import shutil
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from sics.errors import InputError
-from sics.io.files import digest, staged
+from sics.io.files import digest, staged, write_text
+from sics.io.jsonl import read_json
 from sics.io.outputs import NOT_OURS, Claim, claim
 from sics.judge_folder import ADAPTER_FILE, JUDGE_FILE, kind_of
 from sics.lite.config import (
+    FOLD_PREFIX,
+    FOLDS_FILE,
     HEAD_FILE,
     LITE,
     MAX_PIXELS,
     NEWEST_VERSION,
     SHIPPED,
+    Folds,
     LiteConfig,
     LiteInfo,
     LiteSpec,
@@ -23,7 +28,7 @@ from sics.lite.config import (
 )
 from sics.rubric import DEFAULT_MAX_PIXELS, Rubric, load_rubric
 from sics.runtime.extras import require
-from sics.runtime.logs import log
+from sics.runtime.logs import counted, log
 from sics.runtime.ranks import Ranks
 
 from ..data.dataset import (
@@ -58,6 +63,7 @@ def train_lite(student: LiteConfig, *, overwrite: bool = False) -> Path:
         raise InputError("set data=DIR (from `sics data build`) and output_dir=DIR.")
     require("local")
     files = [out / name for name in (JUDGE_FILE, HEAD_FILE, "README.md")]
+    files += [student.folds_dir / FOLDS_FILE] if student.folds_dir else []
     with claim(*files, overwrite=overwrite, flag="output_dir") as output:
         _train(student, student.data, out, output)
     return out
@@ -71,6 +77,9 @@ def _train(config: LiteConfig, examples: Path, out: Path, output: Claim) -> None
             adapter = [out / ADAPTER_FILE, out / "adapter_config.json"]
     if not existing and any(out.glob("[!.]*")):
         output.protect(NOT_OURS, out)
+    folds = config.folds_dir
+    if folds and not (folds / FOLDS_FILE).exists() and any(folds.glob("[!.]*")):
+        output.protect(NOT_OURS, folds)
     kept = None if output.overwrite else existing
     if kept and config.init_from == LITE and kept.init_from in SHIPPED:
         config = config.model_copy(update={"init_from": kept.init_from})  # as `lite` was then
@@ -95,10 +104,13 @@ def _train(config: LiteConfig, examples: Path, out: Path, output: Claim) -> None
     settings = version_1_settings | {"edited_photos": count}
     if existing and not output.overwrite:
         wanted = digest_with(version_1_settings if version == 1 else settings)
-        if (existing.version, existing.digest) == (version, wanted) and (out / HEAD_FILE).exists():
+        if (existing.version, existing.digest) != (version, wanted) or not (
+            out / HEAD_FILE
+        ).exists():
+            output.protect("has a lite judge from other data or settings", out)
+        elif not folds or _has_folds(folds, wanted):
             log.info(f"{out} is already trained, on this data and with these settings.")
             return
-        output.protect("has a lite judge from other data or settings", out)
 
     # These import torch and SciPy, which `sics --help` does without.
     from sics.lite.faces import person_prompts
@@ -121,10 +133,9 @@ def _train(config: LiteConfig, examples: Path, out: Path, output: Claim) -> None
     if start:
         fingerprints |= start.info.fingerprints
         sources.update(start.info.label_sources)
-    checks_identity, weights = version > 2 and data.info.rubric == load_rubric(), fit.weights
+    checks_identity, prompts = version > 2 and data.info.rubric == load_rubric(), None
     if checks_identity:
         prompts = first.person_prompts if first else person_prompts(encoder)
-        weights = replace(weights, person_prompts=prompts)
     info = LiteInfo(
         version=version,
         max_pixels=max_pixels,
@@ -145,22 +156,45 @@ def _train(config: LiteConfig, examples: Path, out: Path, output: Claim) -> None
         and (not start or start.info.arbitrary_scale),
     )
     with staged(out, last=JUDGE_FILE, remove=adapter) as scratch:
-        weights.save(scratch / HEAD_FILE)
+        replace(fit.weights, person_prompts=prompts).save(scratch / HEAD_FILE)
         write_card(info, scratch, "lite-card.md")
+    if folds:
+        old = [
+            path
+            for name in (JUDGE_FILE, HEAD_FILE)
+            for path in folds.glob(f"{FOLD_PREFIX}*/{name}")
+        ]
+        with staged(folds, last=FOLDS_FILE, remove=old) as scratch:
+            for fold, weights in enumerate(fit.fold_weights):
+                (folder := scratch / f"{FOLD_PREFIX}{fold}").mkdir()
+                replace(weights, person_prompts=prompts).save(folder / HEAD_FILE)
+                shutil.copy(out / JUDGE_FILE, folder)
+            names = {example: f"{FOLD_PREFIX}{fold}" for example, fold in fit.fold_of.items()}
+            listing = Folds(digest=info.digest, unseen_by=names)
+            write_text(scratch / FOLDS_FILE, listing.model_dump_json(indent=2))
     _log_results(info)
+
+
+def _has_folds(folder: Path, digest: str) -> bool:
+    with suppress(InputError):
+        folds = read_json(folder / FOLDS_FILE, Folds)
+        heads = (folder / name / HEAD_FILE for name in set(folds.unseen_by.values()))
+        return folds.digest == digest and all(map(Path.exists, heads))
+    return False
 
 
 def _log_results(info: LiteInfo) -> None:
     if (kendall := info.cross_validation.kendall) is not None:
-        log.info(f"τ in cross-validation over subjects: {kendall:.3f}.")
+        log.info(f"τ in cross-validation over {info.cross_validation.over}s: {kendall:.3f}.")
     if (accuracy := info.cross_validation.preference_accuracy) is not None:
         log.info(f"Accuracy on the preferences, in cross-validation: {accuracy:.3f}.")
     if info.arbitrary_scale:
         log.warning("the judge learned only from preferences, so its scale is arbitrary.")
     if (subjects := len(info.fingerprints.subjects)) < _FEW_SUBJECTS:
         log.warning(
-            f"the judge was trained on only {subjects} subjects, so it may do far worse on others. "
-            "Compare it with the shipped lite judge, using `sics align`, or set init_from=lite."
+            f"the judge was trained on only {counted(subjects, 'subject')}, so it may do far worse "
+            "on others. Compare it with the shipped lite judge, using `sics align`, or set "
+            "init_from=lite."
         )
 
 

@@ -53,7 +53,8 @@ def test_models_are_compared_case_by_case_and_other_files_are_listed(compare, tm
     ]
     (lead,) = board["comparisons"]
     assert (lead["first"], lead["cases"], lead["win_rate"]) == ("good", 16, 0.625)
-    assert [lead["difference"], *lead["difference_ci"]] == pytest.approx([0.25] * 3)
+    assert lead["difference"] == pytest.approx(0.25)
+    assert (lead["difference_ci"], lead["is_clear"]) == (None, False)  # four equal differences
     listed = (tmp_path / "out/left-out.csv").read_text()
     assert 'horse.png","unmatched"' in listed and 'dog.png","ambiguous"' in listed
     assert sum("Left out 1" in note for note in board["notes"]) == 2

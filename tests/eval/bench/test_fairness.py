@@ -51,15 +51,18 @@ def test_missing_broken_and_unscored_images_are_counted_and_in_no_mean(run, mock
 
 def test_a_model_gains_no_rank_by_leaving_out_its_hard_cases(run, mock, tmp_path):
     score_by_colour(mock)
-    outputs(tmp_path / "honest", [[5, 0]] * 4)
-    outputs(tmp_path / "picky", [[4, None]] * 4)
-    models = run("picky", "honest", status=3)["models"]
+    outputs(tmp_path / "honest", [[5, 0]] * 6)
+    outputs(tmp_path / "picky", [[4, None]] * 6)
+    models = run("picky", "honest", subjects=6, status=3)["models"]
     assert [(name, m["rank"], m["sp"]) for name, m in models.items()] == [
         ("honest", 1, approx(0.5)),
         ("picky", 2, approx(0.8)),
     ]
-    outputs(tmp_path / "apart", [[None, 5]] * 4)
-    assert [m["rank"] for m in run("picky", "apart", status=3)["models"].values()] == [None, None]
+    outputs(tmp_path / "apart", [[None, 5]] * 6)
+    assert [m["rank"] for m in run("picky", "apart", subjects=6, status=3)["models"].values()] == [
+        None,
+        None,
+    ]
 
 
 def test_a_model_that_takes_most_cases_out_of_the_ranks_is_named(run, mock, tmp_path):
@@ -79,12 +82,12 @@ def test_a_model_gains_no_rank_from_images_that_the_judge_has_seen(
     run, mock, tmp_path, monkeypatch
 ):
     score_by_colour(mock)
-    outputs(tmp_path / "new", [[2, 2]] * 4)
-    taught = outputs(tmp_path / "taught", [[5, 1]] * 4)
+    outputs(tmp_path / "new", [[2, 2]] * 6)
+    taught = outputs(tmp_path / "taught", [[5, 1]] * 6)
     seen = SeenData(images=[fingerprint(Image.open(taught / "s0/0_0.png"))])
     trained = TrainedOn(subjects=[], images=[], validation=seen)
     monkeypatch.setattr(bench_run, "trained_on", lambda judge: trained)
-    assert [(n, m["rank"]) for n, m in run("taught", "new")["models"].items()] == [
+    assert [(n, m["rank"]) for n, m in run("taught", "new", subjects=6)["models"].items()] == [
         ("new", 1),
         ("taught", 2),
     ]
@@ -92,12 +95,12 @@ def test_a_model_gains_no_rank_from_images_that_the_judge_has_seen(
 
 def test_a_copier_has_the_published_score_and_not_the_first_rank(mock, tmp_path):
     score_by_colour(mock)
-    data = custom_suite(tmp_path / "data", each=1)
-    for subject in range(4):
+    data = custom_suite(tmp_path / "data", subjects=6, each=1)
+    for subject in range(6):
         (reference := textured(subject)).paste((100, 0, 0), (0, 0, 12, 12))  # the judge reads a 5
         save(data / f"s{subject}.png", reference)
         save(tmp_path / f"copier/s{subject}/0_0.png", reference)
-    folders = tmp_path / "copier", outputs(tmp_path / "honest", [[3]] * 4)
+    folders = tmp_path / "copier", outputs(tmp_path / "honest", [[3]] * 6)
     words = ["custom", data, tmp_path / "out", f"--judge={mock.url}", "--outputs", *folders]
     board = bench(*words)
     assert [(n, m["rank"], m["sp"], m["sp_original"]) for n, m in board["models"].items()] == [

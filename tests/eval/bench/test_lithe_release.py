@@ -38,6 +38,11 @@ def keys(benchmark, prompt_set, **fields):
     ]
 
 
+def spread(row, step):
+    """Equal differences in three concepts would be no clear lead. The mean of these is 0."""
+    return step * (CONCEPTS[row["benchmark"]].index(row["concept_id"]) - 1)
+
+
 @pytest.fixture
 def clone(tmp_path):
     folder = tmp_path / "LITHE/artifacts"
@@ -48,7 +53,9 @@ def clone(tmp_path):
         write_csv(folder / f"prompts/{benchmark}.csv", prompts)
         names = [f"{j}_{d}" for j in ("gpt51", "claude") for d in [*DIMENSIONS[benchmark], "avg"]]
         results = [
-            row | dict.fromkeys(names, score) | {"clip_i": 0.5}
+            row
+            | dict.fromkeys(names, score + (method == "dora") * spread(row, 0.01))
+            | {"clip_i": 0.5}
             for method, (prompt_set, seeds, score) in runs.items()
             for seed in seeds
             for row in keys(benchmark, prompt_set, method=method, seed=seed)
@@ -57,6 +64,7 @@ def clone(tmp_path):
     run = {"method": "vanilla_flux", "seed": 42, "rubric": "legacy_si_pf_vq", "group": ""}
     scores = {"gpt51_SI": 1, "gpt51_TF": "", "gpt51_PF": 2, "gpt51_VQ": 3, "gpt51_SBD": ""}
     rows = keys("dreambooth30", "vanilla_sks", **run, **scores)
+    rows = [row | {"gpt51_PF": 2 + spread(row, 0.06)} for row in rows]
     write_csv(folder / "results/vanilla_flux_per_prompt.csv", rows)
     return folder.parent
 
