@@ -17,7 +17,7 @@ def prefers(row, other, *results):
 @pytest.mark.slow
 @pytest.mark.parametrize("rated", [False, True])
 def test_accuracy_leaves_ties_out_and_counts_equal_scores_as_half(rated, tmp_path):
-    rows = pair_rows(tmp_path, subjects=4)
+    rows = pair_rows(tmp_path, subjects=6)
     for row in rows:
         row |= {"half": "first" if row["subject"] < "s2" else "second"}
         row["ratings"] = row["ratings"] * rated
@@ -35,8 +35,8 @@ def test_accuracy_leaves_ties_out_and_counts_equal_scores_as_half(rated, tmp_pat
     good, flat, results = *map(report["judges"].get, ["good", "flat"]), report["preferences"]
     assert (good["preference_accuracy"], flat["preference_accuracy"]) == (3 / 4, 1.5 / 4)
     assert good["preference_accuracy_ci"] == pytest.approx([0.75, 0.75])
-    assert (good["preference_n"], good["kendall"] is not None) == (16, rated)
-    assert (results["n"], results["ties"], results["raters_agreement"]) == (20, 4, 1 / 3)
+    assert (good["preference_n"], good["kendall"] is not None) == (24, rated)
+    assert (results["n"], results["ties"], results["raters_agreement"]) == (30, 6, 1 / 3)
     assert [(c["first"], c["difference"], c["outcome"]) for c in results["comparisons"]] == [
         ("good", 0.375, "ahead")
     ]
@@ -44,5 +44,5 @@ def test_accuracy_leaves_ties_out_and_counts_equal_scores_as_half(rated, tmp_pat
     if not rated:
         with gallery_page(tmp_path / "out") as page:
             page.get_by_label("Disagreement from").fill("1")
-            expect(page.get_by_role("status")).to_have_text("8 of 12 images")
+            expect(page.get_by_role("status")).to_have_text("12 of 18 images")
             expect(page.locator("article").first).to_contain_text("r0 preferred s0-1")
