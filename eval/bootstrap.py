@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, stats
+from scipy import sparse, special
 
 from sics.statistics import Values
 
@@ -221,5 +221,5 @@ class Bootstrap:
             return None
         effective = max(2, self._sizes.sum() ** 2 / (self._sizes**2).sum())
         error = resampled.std(ddof=1) * math.sqrt(effective / (effective - 1))
-        margin = float(stats.t.ppf(1 - 0.025 / among, effective - 1) * error)
+        margin = float(special.stdtrit(effective - 1, 1 - 0.025 / among) * error)
         return max(-limit, estimate - margin), min(limit, estimate + margin)

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
 from PIL import Image
@@ -22,7 +22,7 @@ from sics.runtime.threads import prefetch_map
 from .cases import file_key, output_name
 from .suites.base import Case, NameReader, OutputName, ReleasedVerdicts, Suite
 
-_PIXELS_TO_COMPARE = 128 * 128
+_PIXELS_TO_CHECK, _PIXELS_TO_COMPARE = 128 * 128, 512 * 512
 
 
 @dataclass(slots=True)
@@ -215,18 +215,24 @@ def inspect(
 ) -> None:
     """Decode each image, and look for a copy of each reference that the `asks` will not show."""
     read_reference = lru_cache(16)(_small_or_error)
-    read = partial(attempt, partial(_read_output, fingerprints=fingerprints))
+
+    def unshown(case: Case) -> list[Path]:
+        shown = {r for ask, task in case.asks.items() if ask in asks for r in task.references}
+        return [path for path in case.references if path not in shown]
+
+    def read(output: Output) -> tuple[Image.Image, str | None] | PairError:
+        pixels = _PIXELS_TO_COMPARE if unshown(cases[output.case]) else _PIXELS_TO_CHECK
+        return attempt(_read_output, str(output.path), pixels, fingerprints)
+
     intact = [output for output in entry.outputs if not output.broken]
-    images = prefetch_map(read, [str(output.path) for output in intact], 16)
+    images = prefetch_map(read, intact, 16)
     outputs = tracked(intact, f"Checking {entry.name}", "image", delay=2)
     for output, result in zip(outputs, images, strict=True):
         if isinstance(result, PairError):
             output.broken = str(result)
             continue
         small, output.fingerprint = result
-        case = cases[output.case]
-        shown = {r for ask, task in case.asks.items() if ask in asks for r in task.references}
-        references = (read_reference(path) for path in case.references if path not in shown)
+        references = map(read_reference, unshown(case := cases[output.case]))
         if readable := [image for image in references if isinstance(image, Image.Image)]:
             output.copy_score = copy_score(readable, small)
         output.blocked = tuple(
@@ -237,12 +243,12 @@ def inspect(
         )
 
 
-def _read_output(path: str, fingerprints: bool) -> tuple[Image.Image, str | None]:
+def _read_output(path: str, pixels: int, fingerprints: bool) -> tuple[Image.Image, str | None]:
     """A small copy of the image and, on request, its fingerprint."""
     if not fingerprints:
-        return load_image(path, _PIXELS_TO_COMPARE), None
-    sizes = load_sizes(path, [FINGERPRINT_PIXELS, _PIXELS_TO_COMPARE])
-    small = sizes.get(_PIXELS_TO_COMPARE) or load_image(path, _PIXELS_TO_COMPARE)
+        return load_image(path, pixels), None
+    sizes = load_sizes(path, [FINGERPRINT_PIXELS, pixels])
+    small = sizes.get(pixels) or load_image(path, pixels)
     return small, fingerprint(sizes[FINGERPRINT_PIXELS])
 
 

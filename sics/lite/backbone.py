@@ -94,6 +94,11 @@ class Weights:
         path, key = self._places[name]
         return np.asarray(safe_open(path, "numpy").get_tensor(key), np.float32)
 
+    def rows(self, name: str, indices: Sequence[int]) -> np.ndarray:
+        path, key = self._places[name]
+        table = safe_open(path, "numpy").get_slice(key)
+        return np.array([table[index : index + 1][0] for index in indices], np.float32)
+
 
 @dataclass(frozen=True)
 class Tokens:

@@ -1,6 +1,7 @@
 """SigLIP's text tower, on the CPU."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from pydantic import BaseModel
@@ -33,7 +34,7 @@ class TextTower:
         spec = replace(vision, family="siglip text", config=config, side=0)
         with reading_model(files.folder):
             self._session, weights = open_transformer(spec, arithmetic), Weights(files)
-            self._words = weights["text_model.embeddings.token_embedding.weight"]
+            self._words = partial(weights.rows, "text_model.embeddings.token_embedding.weight")
             self._positions = weights["text_model.embeddings.position_embedding.weight"]
             self._head = weights["text_model.head.weight"], weights["text_model.head.bias"]
         self._tokenizer = Tokenizer.from_file(str(files.folder / _TOKENIZER_FILE))
@@ -47,6 +48,6 @@ class TextTower:
 
     def __call__(self, text: str) -> np.ndarray:
         """The unit embedding of the text's first 63 tokens."""
-        embeddings = self._words[self._tokenizer.encode(text).ids] + self._positions
+        embeddings = self._words(self._tokenizer.encode(text).ids) + self._positions
         tokens = self._session.run(None, {"embeddings": embeddings[None]})[0][0]
         return unit(self._head[0] @ tokens[-1] + self._head[1])
