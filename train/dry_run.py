@@ -82,7 +82,8 @@ def describe_run(
         steps = f"{plan.steps}, at {plan.steps_per_epoch} per epoch of {plan.examples:,} examples"
         steps += f"{pseudo_labelled}, with {len(data.validation):,} more for validation"
     if start.finished or start.checkpoint:
-        steps += f"; {start.checkpoint.step if start.checkpoint else 'all'} are already done"
+        done = start.checkpoint.training.step if start.checkpoint else "all"
+        steps += f"; {done} are already done"
     processes = "1 process" if layout.total == 1 else f"{layout.total} processes"
     facts = {
         "Launch command": command,

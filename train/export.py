@@ -95,7 +95,7 @@ def _write_merged(source: ModelSpec, precision: Precision, folder: Path) -> None
     inputs.processor.save_pretrained(folder)
 
 
-def _sample_scores(folder: Path, precision: str = "fp32") -> list[float | None]:
+def _sample_scores(folder: Path, precision: Literal["fp32", "nf4"] = "fp32") -> list[float | None]:
     """It computes in fp32, so that only a change of the weights shows."""
     from skimage import data
 

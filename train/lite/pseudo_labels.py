@@ -69,8 +69,9 @@ def pseudo_labelled_pairs(job: TrainingJob, seen: TrainingData) -> list[TrainExa
         labelled = []
         pairs = islice(_sample_pairs(job, seen, usable), count := plan.pairings * plan.epochs)
         for subject, pair in tracked([*pairs], "Pseudo-labelling", "pair", delay=2):
-            both = [features.get(subjects[image]) for image in pair]
-            measures = teacher.matcher.measure(*both, teacher.matcher.cosines(*both), 3)
+            reference, generated = (features.get(subjects[image]) for image in pair)
+            cosines = teacher.matcher.cosines(reference, generated)
+            measures = teacher.matcher.measure(reference, generated, cosines, 3)
             soft = teacher.head(measures[None])[0]
             reply = Reply(data.info.rubric.levels[int(soft.argmax())])
             labelled.append(
