@@ -37,7 +37,8 @@ _TECHNICAL_WORD = re.compile(
     r".*\d.*|.*lora|seeds?|steps?|cfg|samples?|images?|img|outputs?|prompts?|validation|custom"
     r"|comfyui|flux|sdxl|rank|lr|prior|model|run|checkpoint|epochs?|trained|ema"
 )
-_NUMBERED_FOLDER = re.compile(r"(?:^|/)(\d{1,12})$")
+_NUMBERED_FOLDER = re.compile(r"(?:^|/)(\d{1,12})$|[-_](0\d{5}|0\d{8})$")
+"""A number alone, or a checkpoint's name from kohya's scripts or ai-toolkit."""
 _PLACEHOLDERS = {"{model}": "(?P<model>[^/]+?)", "{step}": r"(?P<step>\d{1,12})", "*": "[^/]*?"}
 
 
@@ -221,7 +222,8 @@ class _PathReader:
                 self._prompt_depths.add(depth)
 
     def prompt(self, path: Path) -> str | None:
-        names = (name for depth, name in _parts(path)[::-1] if depth in self._prompt_depths)
+        depths = self._prompt_depths | ({-1} if _is_prompt(_plain_stem(path)) else set())
+        names = (name for depth, name in _parts(path)[::-1] if depth in depths)
         return next(filter(None, (" ".join(_words(name)) for name in names)), None)
 
     def read(self, path: Path) -> OutputFile:

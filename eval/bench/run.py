@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sics.errors import InputError, refuse
+from sics.images.folders import TILES_FOLDER
 from sics.io.files import check_outputs, write_text
 from sics.io.outputs import NOT_OURS, Claim, has_signature, protect_results, read_json_rows
 from sics.io.spreadsheets import plain_name
@@ -49,7 +50,7 @@ from .report import (
     write_image_scores,
 )
 from .scorers import MetricModels, Scorer, can_answer, choose_tasks, task_scorers
-from .sheets import TILES_FOLDER, Grid
+from .sheets import Grid
 from .suites import SUITES, custom
 from .suites.base import (
     PAIRS_FILE,

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +15,7 @@ from PIL import Image
 from scipy import ndimage
 
 from sics.errors import InputError, PairError, attempt
+from sics.images.folders import TILES_FOLDER
 from sics.images.loading import Box, Size, load_image
 from sics.io.files import digest, file_digest, staged
 from sics.runtime.logs import tracked
@@ -22,7 +23,6 @@ from sics.runtime.threads import prefetch_map
 
 from .outputs import ModelOutputs, Output
 
-TILES_FOLDER = "tiles"
 _MAX_SIDE = 16
 _MAX_PIXELS = 8192 * 8192
 # SimpleTuner names the size of its sample, and puts the base model's picture on the left of it.
@@ -59,18 +59,28 @@ class Grid:
     def cells(self) -> int:
         return 1 if self.panel else self.rows * self.columns
 
-    def split(self, entry: ModelOutputs, out: Path) -> ModelOutputs:
+    def split(self, entry: ModelOutputs, out: Path, whole: Collection[Path] = ()) -> ModelOutputs:
         """Each tile becomes a sample, row by row. A broken grid breaks all of its samples."""
         key = self.rows, self.columns, *filter(None, [self.panel])
-        cut = partial(_cut, out, key, self.cells, self._boxes)
+
+        def cut(path: Path) -> list[Path]:
+            return [path] if path in whole else _cut(out, key, self.cells, self._boxes, path)
+
         results = prefetch_map(partial(attempt, cut), [Path(str(o.path)) for o in entry.outputs], 4)
         grids = tracked(entry.outputs, f"Splitting {entry.name}", "grid", delay=2)
         outputs = [
             _as_tile(grid, tiles, cell, str(int(grid.sample) * self.cells + cell))
             for grid, tiles in zip(grids, results, strict=True)
-            for cell in range(self.cells)
+            for cell in range(1 if grid.path in whole else self.cells)
         ]
         return replace(entry, outputs=outputs, per_file=self.cells)
+
+    def single_pictures(self, paths: Iterable[Path]) -> set[Path]:
+        """The files that are as large as one tile of other files, and show no seam."""
+        sizes = {path: _size_of(path) for path in paths}
+        tiles = {(w // self.columns, h // self.rows) for w, h in sizes.values() if w}
+        small = {path for path in sizes if sizes[path] in tiles and self.rows * self.columns > 1}
+        return small - find_sheets(sorted(small)).keys()
 
     def _boxes(self, size: Size) -> list[Box]:
         width, height = size[0] // self.columns, size[1] // self.rows

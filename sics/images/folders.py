@@ -16,6 +16,7 @@ SUFFIXES = {
     *(".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
     *(".avif", ".avifs", ".heic", ".heics", ".heif", ".heifs", ".hif"),
 }
+PICTURES_FOLDER, TILES_FOLDER = "gallery-pictures", "tiles"
 SIDECARS = (".txt", ".caption", ".json", ".jsonl", ".csv", ".npz", ".safetensors", ".pt")
 """Captions, settings and cached latents, which trainers keep beside images."""
 # OneTrainer's masks and conditioning images, and ai-toolkit's control images.
@@ -56,11 +57,19 @@ def _walk(folder: Path, above: frozenset[Path], left_out: dict[Path, str]) -> It
             if suffix in SUFFIXES and not path.name.startswith("._"):
                 left_out[path] = "hidden"
         elif path.is_dir():
-            yield from _walk(path, above | {real}, left_out)
+            if not _is_of_report(path):
+                yield from _walk(path, above | {real}, left_out)
         elif suffix in SUFFIXES:
             yield path
         else:
             left_out[path] = suffix or "without an extension"
+
+
+def _is_of_report(folder: Path) -> bool:
+    """A report that lies among the images has copies of them."""
+    return (
+        folder.name in (PICTURES_FOLDER, TILES_FOLDER) and (folder.parent / "gallery.html").exists()
+    )
 
 
 def images_in(folder: Path, expected: Collection[str] = ()) -> list[Path]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sics.errors import PairError
 from sics.images.copies import copy_score
+from sics.images.folders import PICTURES_FOLDER
 from sics.io.files import digest, staged
 from sics.references import Reference, as_reference, files_of, load_reference
 from sics.reports.html import folder_hider, render
@@ -15,7 +16,6 @@ from sics.runtime.logs import tracked
 from sics.runtime.threads import prefetch_map
 
 GALLERY_FILE = "gallery.html"
-PICTURES_FOLDER = "gallery-pictures"
 _PICTURE_PIXELS = 768 * 768
 _MAX_TEXT = 2000
 

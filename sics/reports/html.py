@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -97,7 +98,7 @@ def folder_hider(*groups: Collection[Path]) -> Callable[[str], str]:
 
     Each path of a group keeps as many folders as tell it from the group's others.
     """
-    folders = {Path.home(), Path.cwd()}
+    folders = {Path.home(), Path.cwd(), Path(sys.executable).parent}
     for group in groups:
         paths, depth = {path.absolute() for path in group}, 1
         while len({path.parts[-depth:] for path in paths}) < len(paths):

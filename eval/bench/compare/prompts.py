@@ -163,21 +163,29 @@ def _read_listed(path: Path, models: Mapping[str, Sequence[OutputFile]]) -> dict
             if not (places := shared[subject] or _number_names(cases, len(prompts))):
                 raise InputError(
                     f"{path} has {len(prompts)} prompts, and {model} has {len(cases)} images of "
-                    f"{subject} whose names do not number them. Give a .csv or .jsonl file with "
-                    'the columns "file_name" and "prompt".'
+                    f"{subject}. Their names do not tell which prompt each has. Give a .csv or "
+                    '.jsonl file with the columns "file_name" and "prompt".'
                 )
             found |= {file.path: prompts[places[file.case]] for file in own}
     return found
 
 
 def _number_names(names: Collection[str], count: int) -> dict[str, int] | None:
-    """The place of each name's prompt: the first number that counts them, or else their order."""
+    """The place of each name's prompt: the one number that counts them, or else their order."""
     if count == 1:
         return dict.fromkeys(names, 0)
-    numbers = {name: [int(digits) for digits in re.findall(r"\d{1,20}", name)] for name in names}
-    for column in zip(*numbers.values(), strict=False):
+    found = {
+        name: re.findall(r"(?:(prompt|seed)[-_= ]?)?(\d{1,20})", name.lower()) for name in names
+    }
+    numbers = {name: [int(digits) for _, digits in found[name]] for name in names}
+    counting = defaultdict(set)
+    for cells in zip(*found.values(), strict=False):
+        column = [int(digits) for _, digits in cells]
         if (first := min(column)) < 2 and set(column) == set(range(first, first + count)):
-            return {name: number - first for name, number in zip(numbers, column, strict=True)}
+            counting[cells[0][0]].add(tuple(number - first for number in column))
+    if counting:
+        places, *rivals = counting.get("prompt") or counting.get("") or [()]
+        return dict(zip(found, places, strict=True)) if places and not rivals else None
     if len(names) != count or not all(numbers.values()):
         return None
     return {name: place for place, name in enumerate(sorted(names, key=numbers.__getitem__))}

@@ -8,6 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from sics.rubric import Rubric
+from sics.runtime.logs import counted
 from sics.statistics import Values
 
 from ..leaderboard import Leaderboard, Standing
@@ -18,6 +19,7 @@ OVERALL = "overall"
 _GOOD_IDENTITY = 0.6
 _POOR_IDENTITY = 0.5
 _NOTICEABLE = 0.03
+_MEMORISED = 0.6
 _SIGNS = {"memorising": "(1 - 0.75 Memorising)", "pf": "(1 + PF)/2"}
 _QUALITIES = {
     "sp": (1, "keeps the subject better"),
@@ -82,17 +84,30 @@ def recommend(board: Leaderboard) -> str:
     if not models:
         return "No model can be recommended, because no case has a score for all of them."
     best, *others = models
+    top = board.models[best].value(board.ranked_by) or 0
+    unranked = (name for name in board.models if name not in models)
+    if ahead := [
+        name for name in unranked if (board.models[name].value(board.ranked_by) or 0) > top
+    ]:
+        return (
+            f"No model can be recommended: {ahead[0]} scores above {best}, but has no rank. Its "
+            "images are in the judge's training data, or of other cases."
+        )
+    with_copies = models[best].value("sp") or 0
     identity = models[best].value("sp" + ORIGINAL)
-    identity = (models[best].value("sp") or 0) if identity is None else identity
+    identity = with_copies if identity is None else identity
     if identity < _POOR_IDENTITY:
+        cause = ", because copies of the photos count as 0" * (with_copies >= _POOR_IDENTITY)
         sentence = (
             f"No model makes good new pictures of the subject: the best is {best}, with an "
-            f"identity of only {identity:.2f} out of 1."
+            f"identity of only {identity:.2f} out of 1{cause}."
         )
     elif not others:
         sentence = f"{best} is the only model, and has an identity of {identity:.2f} out of 1."
     else:
         sentence = f"Use {best}{_certainty(board, best)}: {_reason(models, best, others[0])}."
+    if board.common and others:
+        sentence += f" These figures are for the {counted(board.common.cases, 'case')} in common."
     if board.ranked_by == "sp" + ORIGINAL:
         sentence += " This is by identity alone, which favours a model that memorises."
     return " ".join([sentence, *_on_overfitting(board, models)])
@@ -140,7 +155,9 @@ def _on_overfitting(board: Leaderboard, models: Mapping[str, Standing]) -> Itera
             for place, name in enumerate(later)
             if max(levels[place], fmean(levels[place:])) < top - _NOTICEABLE
         )
-        if start := next(lost, None):
+        if (memorising := models[best].value("memorising") or 0) > _MEMORISED:
+            yield f"Even {best} is overfitted, with {memorising:.2f} for memorising."
+        elif start := next(lost, None):
             yield f"Overfitting starts at {start}."
         else:
             yield f"No overfitting shows up to {max(checkpoints)[1]}."

@@ -101,6 +101,9 @@ def compare_outputs(
     if not tiling:
         left_out += _remove_sheets(models)
     found = find_prompts(models, folders.values(), Path(prompts).expanduser() if prompts else None)
+    foreign = [] if asked else [path for path in found if not _is_latin(found[path].text)]
+    for path in foreign:
+        del found[path]
     specs = as_specs(judges, options.get("api_key"))
     limit = max_references or _reference_limit(specs, options.get("api_key"))
     cases, entries, notes = _as_cases(models, photos, found, loaded, asked, limit)
@@ -115,13 +118,24 @@ def compare_outputs(
     if asked and not has_prompts:
         raise InputError("--prompt-rubric needs the images' prompts. Add --prompts FILE.")
     notes += _on_layout(models, left_out, tiling)
+    if foreign:
+        notes.append(
+            f"The prompts of {counted(len(foreign), 'image')} are left out, because SigLIP reads "
+            "only English. A chat model can score them, with --prompt-rubric."
+        )
+    paths = (file.path for files in models.values() for file in files)
+    if whole := tiling.single_pictures(paths) if tiling else set():
+        notes.append(
+            f"--grid leaves {counted(len(whole), 'image')} whole, because each is one picture of "
+            f"the size of a tile. The first: {printable(min(whole))}"
+        )
     with claim_leaderboard(out, overwrite) as output:
         log.info(_describe(photos, models, found))
         meter = _load_meter(options.get("device"), cache, notes)
         measured = ["memorising"] * bool(meter and not allow_copies)
         measured += ["pf"] * bool(meter and meter.reads_prompts and has_prompts and not asked)
         suite = comparison_suite(loaded, allow_copies, measured + ["pf"] * bool(asked), asked)
-        entries = [(tiling.split if tiling else unstitch)(entry, out) for entry in entries]
+        entries = [tiling.split(e, out, whole) if tiling else unstitch(e, out) for e in entries]
         groups = group_cases(suite, cases)
         metrics = ["sp", "pf"] if asked else []  # so that a judge that reads no prompt is refused
         run = BenchmarkRun(suite, cases, groups, entries, output, metrics, notes, left_out=left_out)
@@ -129,6 +143,11 @@ def compare_outputs(
         if meter and measured:
             run.add_measures = partial(meter.measure, cases=cases, metrics=measured)
         return run.run(specs, MetricModels(), cache, **options)
+
+
+def _is_latin(text: str) -> bool:
+    letters = [*filter(str.isalpha, text)]
+    return sum(map(str.isascii, letters)) >= 0.7 * len(letters)
 
 
 def _load_meter(device: str | None, cache: bool, notes: list[str]) -> "OverfittingMeter | None":
@@ -150,7 +169,7 @@ def _describe(
     rows: list[list[Cell]] = []
     for name in sorted(models, key=lambda name: step_of(name) or (name, 0))[:_MODELS_LISTED]:
         own = [prompts[file.path] for file in models[name] if file.path in prompts]
-        source = f"{len(own)} from {own[0].source}: {own[0].text}" if own else "none found"
+        source = f"{len(own)} from {own[0].source}: {own[0].text}" if own else "none of its own"
         count = len({file.subject for file in models[name]})
         example = "/".join(models[name][0].path.parts[-2:])
         rows.append([name, count, len(models[name]), example[-60:], shortened(source, 70)])

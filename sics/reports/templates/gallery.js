@@ -89,7 +89,10 @@ function enlarge(item) {
     make("div", "", ...details(item, true).slice(0, -1)),
     make("div", "large", ...others),
   );
-  if (!$("viewer").open) $("viewer").showModal();
+  if ($("viewer").open) return;
+  $("viewer").showModal();
+  // So that Back closes the image. One that the address names has no page behind it to go back to.
+  if (!new URLSearchParams(location.hash.slice(1)).has("image")) history.pushState("enlarged", "");
 }
 
 function step(by) {
@@ -150,6 +153,8 @@ for (const [id, change] of [["previous", -1], ["next", 1]]) {
   $(id).onclick = () => { show(page + change); remember(); $("count").scrollIntoView(); };
 }
 $("close").onclick = () => $("viewer").close();
+$("viewer").onclose = () => history.state === "enlarged" && history.back();
+onpopstate = () => $("viewer").close();
 $("before").onclick = () => step(-1);
 $("after").onclick = () => step(1);
 $("viewer").onkeydown = event => step({ ArrowLeft: -1, ArrowRight: 1 }[event.key]);

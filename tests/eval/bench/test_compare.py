@@ -310,3 +310,6 @@ def test_the_pages_show_a_copy_beside_its_photo_keep_their_state_and_no_path(com
         page.get_by_role("dialog").evaluate("dialog => dialog.scrollTop = 1e6")
         for name in "Close", "Next →":
             expect(page.get_by_role("button", name=name)).to_be_in_viewport(ratio=1)
+        page.evaluate("history.back()")
+        expect(page.get_by_role("dialog")).to_be_hidden()
+        expect(page.get_by_role("status")).to_have_text("1 of 32 images")

@@ -67,3 +67,13 @@ def test_compare_splits_grids(mock, tmp_path):
     )
     result = json.loads((tmp_path / "out/leaderboard.json").read_text())["models"]["m"]
     assert (result["n"], result["sp"]) == (2, approx(0.5))
+
+
+def test_compare_leaves_single_pictures_among_the_grids_whole(mock, tmp_path):
+    score_by_colour(mock)
+    photo = save(tmp_path / "dog.png", picture(0))
+    coloured(tmp_path / "m/step0/a.png", 2), grid(tmp_path / "m/step1/a.png", [[1, 4]])
+    flags = f"--judge={mock.url}", "--grid=1x2", "--allow-copies", f"--out={tmp_path}/out"
+    assert "leaves 1 image whole" in sics("compare", photo, tmp_path / "m", *flags).stderr
+    models = json.loads((tmp_path / "out/leaderboard.json").read_text())["models"]
+    assert {name: model["n"] for name, model in models.items()} == {"step0": 1, "step1": 2}

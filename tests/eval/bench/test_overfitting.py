@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from sics import Judge, compare_outputs, load_rubric
 from sics.eval.bench.compare import overfitting
 from sics.eval.bench.compare.overfitting import OverfittingMeter, Scene, resemblance
-from sics.eval.bench.compare.ranking import overall
+from sics.eval.bench.compare.ranking import overall, recommend
 from sics.lite.backbone import unit
 from sics.lite.config import load_lite_config
 from tests.eval.bench.runs import coloured, save
@@ -72,6 +72,39 @@ def test_the_recommendation_says_where_overfitting_starts(siglip, tmp_path, monk
     for step in range(1, 5):
         shutil.rmtree(tmp_path / f"run/step{step}")
     assert compare(tmp_path, cache=False).recommendation.startswith("No model makes good")
+
+
+@pytest.mark.slow
+def test_a_run_that_only_copies_is_called_overfitted(siglip, tmp_path):
+    for step in 1, 2:
+        (copy := textured(0)).paste((90, 0, 0), (0, 0, 1, 1))
+        save(tmp_path / f"run/dog-00000{step}/0.png", copy)
+    text = compare(tmp_path).recommendation
+    assert "copies of the photos count as 0. Even dog-000001 is overfitted" in text
+
+
+def test_a_model_without_a_rank_that_scores_higher_stops_the_recommendation(tmp_path):
+    for model, score in ("a", 3), ("b", 5):
+        coloured(tmp_path / f"run/{model}/0.png", score)
+    board = compare(tmp_path, allow_copies=True)
+    board.models["b"].rank = None
+    assert recommend(board).startswith("No model can be recommended: b scores above a")
+
+
+def test_an_earlier_leaderboard_among_the_outputs_is_no_model(tmp_path):
+    for model in "ab":
+        coloured(tmp_path / f"run/{model}/0.png", 3)
+    compare(tmp_path, allow_copies=True)
+    (tmp_path / "out").rename(tmp_path / "run/board")
+    assert any((tmp_path / "run/board/gallery-pictures").iterdir())
+    assert [*compare(tmp_path, allow_copies=True).models] == ["a", "b"]
+
+
+def test_prompts_that_siglip_cannot_read_are_left_out(with_text_tower, tmp_path):
+    coloured(tmp_path / "run/0.png", 3).with_suffix(".txt").write_text("海滩上的 sks 狗", "utf-8")
+    board = compare(tmp_path, allow_copies=True)
+    assert board.models["run"].value("pf") is None
+    assert any("SigLIP reads only English" in note for note in board.notes)
 
 
 @pytest.fixture

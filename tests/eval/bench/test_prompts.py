@@ -95,3 +95,18 @@ def test_a_trigger_word_does_not_matter(trigger):
     prompts = [f"A {trigger} dog, (swimming:1.2) <lora:dog:0.8>", f"a {trigger} dog on a treadmill"]
     plain = without_triggers(prompts, {"a", "dog", "on"}.__contains__)
     assert [*plain.values()] == ["a dog swimming", "a dog on a treadmill"]
+
+
+def test_a_list_is_not_matched_to_the_seeds(tmp_path):
+    (listed := tmp_path / "list.txt").write_text("first\nsecond")
+    for folder, name in enumerate(["seed{}_prompt{}", "seed{}_{}", "{}_{}"]):
+        write(tmp_path / str(folder), *(name.format(s, p) + ".png" for s in "01" for p in "01"))
+    for folder in "01":
+        assert [*prompts_in(tmp_path / folder, listed).values()] == ["first", "second"] * 2
+    with pytest.raises(InputError, match="do not tell which prompt"):
+        prompts_in(tmp_path / "2", listed)
+
+
+def test_a_name_is_a_prompt_although_other_models_have_numbers(tmp_path):
+    write(tmp_path, "a/0.png", "a/1.png", "a/2.png", "b/dog_on_the_beach.png")
+    assert prompts_in(tmp_path) == {"b/dog_on_the_beach.png": "dog on the beach"}
