@@ -19,8 +19,16 @@ _SENTENCES = {
 }
 _ALIKE = "The subject's shape, colours and texture are like those of the reference."
 _UNRELATED = "The reference's subject was not found in the image."
-# These two are fractions of the rubric's range.
-_ALIKE_ABOVE, _UNRELATED_BELOW = 0.75, 0.2
+_SIMILAR = "The subject resembles the reference. It matches least in {}, which {} may explain."
+_WEAKEST = {
+    "details": ("its details", "another view"),
+    "shape": ("its shape", "another pose"),
+    "colour": ("its colours", "other light"),
+    "damage": ("its sharpness", "another camera"),
+    "part": ("one part, such as a logo", "another view"),
+}
+# These are fractions of the rubric's range. Many true photos score between the first two.
+_ALIKE_ABOVE, _SIMILAR_ABOVE, _UNRELATED_BELOW = 0.75, 0.6, 0.2
 
 _SIDE, _GAP, _LINE, _PERIOD = 320, 8, 24, 16
 _BACKGROUND_BRIGHTNESS = 0.4
@@ -35,27 +43,34 @@ def describe(measures: np.ndarray, head: AspectHead, finding: CheckResult | None
     """Name what lowered the score most, and what a check found."""
     probabilities = head(measures)
     score = probabilities @ np.linspace(0, 1, len(probabilities))
-    sentence = _ALIKE if score > _ALIKE_ABOVE else _worst_respect(measures, head)
+    if score > _ALIKE_ABOVE:
+        sentence = _ALIKE
+    elif not (respect := _worst_respect(measures, head)):
+        sentence = _UNRELATED
+    else:
+        is_similar = score > _SIMILAR_ABOVE
+        sentence = _SIMILAR.format(*_WEAKEST[respect]) if is_similar else _SENTENCES[respect]
     if not finding:
         return sentence
     if finding.ceiling < min(score, _ALIKE_ABOVE):
-        return finding.sentence if sentence == _ALIKE else f"{finding.sentence} {sentence}"
+        return finding.sentence if score > _SIMILAR_ABOVE else f"{finding.sentence} {sentence}"
     return f"{sentence} {finding.sentence}"
 
 
-def _worst_respect(measures: np.ndarray, head: AspectHead) -> str:
+def _worst_respect(measures: np.ndarray, head: AspectHead) -> str | None:
+    """None if the two are unrelated."""
     aspects = head.aspects(measures)
     if expit(aspects[0] - head.thresholds).mean() < _UNRELATED_BELOW:
-        return _UNRELATED
+        return None
     if lowest := int(aspects.argmin()):
-        return _SENTENCES[list(ASPECTS)[lowest]]
+        return list(ASPECTS)[lowest]
     shortfalls = (head.typical - measures) / head.spreads
 
     def shortfall(respect: str) -> float:
         weights = (head.weights[0] + 1e-9) * (respect == RESPECT_OF_MEASURE[: len(measures)])
         return float(np.average(shortfalls, weights=weights))
 
-    return _SENTENCES[max(ASPECTS["likeness"], key=shortfall)]
+    return max(ASPECTS["likeness"], key=shortfall)
 
 
 def draw_differences(

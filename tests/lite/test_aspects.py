@@ -165,3 +165,13 @@ def test_no_light_excuses_a_grey_copy():
     grey = replace(reference, colours=reference.colours * [1, 0, 0])
     measures = SHIPPED.matcher.measure(reference, grey, SHIPPED.matcher.cosines(reference, grey), 3)
     assert measures[MEASURE_NAMES.index("aligned chroma")] < -2
+
+
+def test_a_middling_score_claims_no_defect():
+    said = {}
+    for damage in np.linspace(0, -0.6, 200):
+        measures = measure(subject(), subject())
+        measures[[MEASURE_NAMES.index(name) for name in ("undamaged", "aligned damage")]] = damage
+        said[score(measures)] = describe(measures, SHIPPED.head)
+    (text,) = {text for value, text in said.items() if 3 < value < 3.75}
+    assert "resembles the reference" in text and "sharpness" in text
