@@ -43,7 +43,7 @@ class AnswerStore:
         """Read the answers that the file already has."""
         rows = self._saved()
         for saved in rows:
-            pair = self._pairs[saved.id]
+            pair = self._pairs.setdefault(saved.id, saved)  # it stays, although it is not asked
             pair.others.update(saved.others | pair.others)
             for name in "subject", "other_subjects", "generator", "prompt":
                 setattr(pair, name, getattr(pair, name) or getattr(saved, name))
@@ -64,12 +64,11 @@ class AnswerStore:
         except InputError as error:
             protect(path, f"cannot be resumed ({error.problems[0].rstrip('.')})", self._overwrite)
             return []
-        for saved in rows:
-            pair = self._pairs.get(saved.id)
-            if not pair or _files(pair) != _files(saved):
-                cause = "the pairs to rate do not have this pair, or have other images for it"
-                protect(path, f"has {saved.id!r}, but {cause}", self._overwrite)
-                return []
+        shared = [saved for saved in rows if saved.id in self._pairs]
+        other = [saved.id for saved in shared if _files(self._pairs[saved.id]) != _files(saved)]
+        if other or (rows and not shared):
+            cause = f"has other images for {other[0]!r}" if other else "has none of these pairs"
+            raise InputError(f"{path} {cause}. Choose another --out.")
         return rows
 
     @property

@@ -13,15 +13,16 @@ import pytest
 from PIL import PngImagePlugin
 from playwright.sync_api import expect
 
-from sics import load_rubric, read_pairs
+from sics import InputError, load_rubric, read_pairs
 from sics.data_prep.rating import queue as queue_module
-from sics.data_prep.rating.questions import plan_questions
+from sics.data_prep.rating.questions import RatingQuestion, plan_questions
 from sics.data_prep.rating.queue import QuestionQueue, RaterRequest
 from sics.data_prep.rating.session import RatingSession
 from sics.data_prep.rating.store import AnswerStore
 from sics.images.loading import load_image
 from sics.judge_folder import kind_of
 from sics.preferences import choices_in
+from sics.records import Rating
 from sics.runtime.processes import free_port
 from tests.helpers import (
     SICS,
@@ -183,13 +184,13 @@ def test_a_choice_is_blind_stored_for_the_right_side_and_guarded(tmp_path):
     ("out", "cause"),
     [
         ("pairs.jsonl", "also an input"),
-        ("other.jsonl", "do not have this pair"),
+        ("other.jsonl", "has none of these pairs"),
         ("a.csv", "a.jsonl"),
     ],
 )
 def test_no_other_file_is_overwritten(out, cause, tmp_path):
     rows = pair_rows(tmp_path)
-    write_rows(tmp_path / "pairs.jsonl", rows[:3]), write_rows(tmp_path / "other.jsonl", rows)
+    write_rows(tmp_path / "pairs.jsonl", rows[:3]), write_rows(tmp_path / "other.jsonl", rows[3:])
     result = sics("rate", "pairs.jsonl", f"--out={out}", cwd=tmp_path)
     assert result.returncode == 2 and cause in result.stderr
 
@@ -210,13 +211,19 @@ def test_answers_are_added_to_a_teachers_file_through_its_link(tmp_path):
     assert sum(r.source == "human" for pair in saved for r in pair.ratings) == 1
 
 
-def test_overwrite_replaces_other_pairs_but_still_resumes_the_same_ones(tmp_path):
-    rows, out = pair_rows(tmp_path), tmp_path / "rated.jsonl"
-    pairs = unrated(write_rows(tmp_path / "pairs.jsonl", rows[:3]))
-    for saved, resumed in [(rows[:2], 2), (rows[2:], 0)]:
-        store = AnswerStore(read_pairs(pairs), write_rows(out, saved), overwrite=True)
-        store.resume()
-        assert len(store.rated) == resumed
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_answers_outlast_the_removal_of_their_pairs_from_the_input(overwrite, tmp_path):
+    rows = pair_rows(tmp_path)
+    pairs = read_pairs(unrated(write_rows(tmp_path / "pairs.jsonl", rows[:3])))
+    out = write_rows(tmp_path / "rated.jsonl", rows[2:])
+    before = {pair.id: pair.ratings for pair in read_pairs(out)}
+    (store := AnswerStore(pairs, out, overwrite=overwrite)).resume()
+    store.save(RatingQuestion("q", (pairs[0],), False), "z", Rating(**rating(1, rater="z")))
+    after = {pair.id: pair.ratings for pair in read_pairs(out)}
+    assert after.pop(pairs[0].id) and after == before
+    pairs[2].generated = pairs[1].generated
+    with pytest.raises(InputError, match="has other images"):
+        AnswerStore(pairs, out, overwrite=overwrite).resume()
 
 
 def test_a_second_round_asks_only_the_people_who_have_not_rated(tmp_path):
