@@ -75,13 +75,14 @@ class RequestImageLoader:
         """Clean chat messages and load their images, in place.
 
         Returns the number of pixels, and the copy score of the last image against the others in
-        its message, if there are any.
+        its message, or else against all earlier ones.
         """
         parts = clean_messages(messages)
         decoded = self.decode_all([part["url"] for part in parts])
         counts = [len(clean_messages([message])) for message in messages]
         count = next(filter(None, reversed(counts)), 0)
-        copied = copy_score(decoded[-count:-1], decoded[-1]) if count > 1 else None
+        references = decoded[-count:-1] or decoded[:-1]
+        copied = copy_score(references, decoded[-1]) if references else None
         images = self.fit(decoded)
         for part, image in zip(parts, images, strict=True):
             part["url"] = data_url(image, compress=False)

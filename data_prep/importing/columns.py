@@ -163,6 +163,7 @@ class ColumnMapping:
         used = {*self._fields.values(), *raters, *explanations}
         self._others = [name for name in columns if name not in used]
         missed = [name for name in self._others if name.startswith(("rater", "annotator"))]
+        missed = [name for name in missed if not name.endswith(STATUS)]
         if missed and raters and not layout.raters:
             raise self._error(
                 f"the column {missed[0]} looks like another rater's scores. "

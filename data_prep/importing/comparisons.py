@@ -47,6 +47,7 @@ _RESPONDENT_COLUMNS = (
     *RESPONSE_COLUMNS,
     "response_id",
 )
+_TIMING = re.compile(r"(first_click|last_click|page_submit|click_count)$")
 _SEEN_AND_UNANSWERED = "-99"
 _ORDINAL = re.compile(r"(?:rank\s*#?|#)\s*(\d+)|(\d+)\s*(?:st|nd|rd|th)\b.*", re.IGNORECASE)
 
@@ -147,9 +148,16 @@ def _images_by_column(table: InputTable, references: Collection[str]) -> dict[st
 def _read_form(table: InputTable, layout: ReadOptions) -> ParsedSource | None:
     photos = read_references(Path(layout.references)) if layout.references else {}
     images = _images_by_column(table, {path.name for paths in photos.values() for path in paths})
+    images = {name: image for name, image in images.items() if not _TIMING.search(name)}
     if len(images) < 2 or not (rows := list(table.rows)):
         return None
     answers = [row for _, row in rows if isinstance(row, dict)]
+    for row in answers:
+        row |= {name: None for name in row if as_text(row[name]) == _SEEN_AND_UNANSWERED}
+
+    def has_numbers(name: str) -> bool:
+        return any(isinstance(attempt(_read_rank, row.get(name)), float) for row in answers)
+
     if any(images_named(row[name]) for row in answers[:1] for name in images):
         return None  # a table of pairs that has no header
     # A later question about the same image, with no number among its answers, asks for the reason.
@@ -157,8 +165,7 @@ def _read_form(table: InputTable, layout: ReadOptions) -> ParsedSource | None:
     reasons = {
         image: name
         for name, image in images.items()
-        if name != first[image]
-        and not any(isinstance(attempt(_read_rank, row[name]), float) for row in answers)
+        if name != first[image] and not has_numbers(name)
     }
     images = {name: image for name, image in images.items() if name != reasons.get(image)}
     columns = {plain_name(text): name for name, text in table.spellings.items()}
@@ -166,6 +173,12 @@ def _read_form(table: InputTable, layout: ReadOptions) -> ParsedSource | None:
     if (given := plain_name(layout.columns.get("rater", ""))) and given not in columns:
         raise InputError(f"--column rater: the form has no column {layout.columns['rater']!r}.")
     raters = [columns[name] for name in (given, *_RESPONDENT_COLUMNS) if name and name in columns]
+    for name, image in images.items() if raters else ():
+        if name != first[image] and any(row.get(name) and row.get(first[image]) for row in answers):
+            raise InputError(
+                f"the columns {first[image]} and {name} both have numbers for {image}. "
+                "Delete the one that is not its score."
+            )
     matcher = SubjectMatcher(photos) if photos else None
     if layout.ranks and not matcher:
         raise InputError("a form's ranks need --references, to tell which images were compared.")
@@ -177,7 +190,7 @@ def _read_form(table: InputTable, layout: ReadOptions) -> ParsedSource | None:
         for name, image in images.items():
             rating = {"rater": rater, "explanation": row.get(reasons.get(image, ""))}
             fields: Fields = {"generated": image, "ratings": [rating]}
-            cell = None if as_text(row.get(name)) == _SEEN_AND_UNANSWERED else row.get(name)
+            cell = row.get(name)
             try:
                 if matcher:
                     fields["subject"] = matcher(Path(image.replace("\\", "/")))
@@ -192,4 +205,7 @@ def _read_form(table: InputTable, layout: ReadOptions) -> ParsedSource | None:
 
     note = "" if layout.ranks else "Its numbers are read as scores. If they are ranks, add --ranks."
     note += "" if raters else " No column names the rater. To give one, add --column rater=NAME."
+    questions = (name for name in table.columns if re.fullmatch(r"q\d[\d_]*", name))
+    if unread := [name for name in questions if name not in images and has_numbers(name)]:
+        note += f" Not read, because the question names no image: {', '.join(unread):.200}."
     return ParsedSource("a form", rows, split=split, note=note)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sics.errors import InputError, PairError
 from sics.io.spreadsheets import Fields, InputTable, as_text, is_blank, is_summary, plain_name
+from sics.runtime.logs import warn_once
 
 from .answer_lists import RESPONSES
 from .columns import STATUS, LeftOutError, ReadOptions, field_named
@@ -24,7 +25,9 @@ _NOT_SUBMITTED = re.compile(
     r"|(survey_)?test|timed_?out|screened_out|in_progress|(validation_status_)?not_approved"
     r"|not_submitted"
 )
-_BAD_FLAG = re.compile(r"(is_|was_)?(rejected|discarded|draft|preview|spam|skipped|tainted)")
+_BAD_FLAG = re.compile(
+    r"(is_|was_)?(rejected|discarded|draft|preview|spam|skipped|tainted|cancell?ed)"
+)
 _GOOD_FLAG = re.compile(r"(is_)?(finished|submitted)")
 # A survey's numeric status is a sum of flags. These are a preview, a test, spam and synthetic.
 _SURVEY_FLAGS = 1 | 2 | 8 | 256
@@ -38,6 +41,11 @@ def tidy(path: Path, table: InputTable, layout: ReadOptions) -> InputTable:
         raise InputError(f"{path}: no column {status!r}. It has: {', '.join(table.columns):.500}.")
     checked = [name for name in table.columns if STATUS not in layout.columns or name == status]
     names = _without_prefixes(table, layout)
+    # With one column per rater, `rater2_status` is only about the score in `rater2`.
+    scores = {name.removesuffix("_score"): name for name in table.columns}
+    owned = {f"{rater}_status": scores[rater] for rater in scores if f"{rater}_status" in checked}
+    owned = owned if len(owned) > 1 else {}
+    checked = [name for name in checked if name not in owned]
 
     def read(row: Fields | PairError) -> Fields | PairError:
         if isinstance(row, PairError):
@@ -46,6 +54,10 @@ def tidy(path: Path, table: InputTable, layout: ReadOptions) -> InputTable:
             return LeftOutError("a total or an average")
         if not is_rated_pair(row) and (reason := not_submitted(row, checked, status)):
             return LeftOutError(reason)
+        for name, score in owned.items():
+            if reason := not_submitted(row, [name]):
+                warn_once(f"{path}: left out the scores of {score} where {reason}.")
+                row = row | {score: None}
         return {names.get(name, name): cell for name, cell in row.items()}
 
     columns = [names.get(name, name) for name in table.columns]

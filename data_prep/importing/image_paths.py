@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from sics.errors import PairError
 from sics.images.folders import walk_images
@@ -21,6 +21,7 @@ from sics.references import Reference
 _JSON = re.compile(r'\["|\[?\s*\{\s*"')
 _LABEL_STUDIO = re.compile(r"^.*/data/local-files/?\?d=")
 # Label Studio puts eight characters before the name of an uploaded file.
+_SIGNATURE = re.compile(r"x-|s[a-z]{1,4}$|.*(sign|expire|token|key|policy|auth|access)", re.I)
 _UPLOAD = re.compile(r"(/data/upload/\d+/)[0-9a-f]{8}-")
 
 
@@ -81,8 +82,11 @@ class ImageResolver:
         return path
 
     def _find_download(self, url: str, folder: Path) -> Path:
-        """Nothing is fetched. The query, which is often a signature, is no part of the name."""
+        """Nothing is fetched. URLs that differ in more than a signature are different images."""
         parts = urlsplit(url)
+        query = urlencode(
+            [both for both in parse_qsl(parts.query) if not _SIGNATURE.match(both[0])]
+        )
         text = posixpath.normpath(unquote(f"/{parts.netloc}{parts.path}"))
         for spelling in text, text.replace("+", " "):
             wanted = Path(_UPLOAD.sub(r"\1", spelling))
@@ -92,7 +96,7 @@ class ImageResolver:
             if best[1:]:
                 raise PairError(f"{url:.200} could be {best[0]} or {best[1]}. Give its path.")
             if best:
-                return self._match(best[0], text[1:])
+                return self._match(best[0], f"{text[1:]}?{query}".rstrip("?"))
         raise PairError(
             f"{url!r:.60} is a URL, and its file is not in {folder}. "
             "Download the images, and give their folder as --images."

@@ -94,8 +94,14 @@ class _Evidence:
         """Why its figures cannot recommend it."""
         if self.has_seen(judge):
             return "it was trained on some of these pairs. Rate pairs that it has not seen"
-        coverage = self._alignment.judges[judge].coverage
-        return f"it scored only {coverage:.0%} of the pairs" if coverage < MIN_COVERAGE else None
+        own = self._alignment.judges[judge]
+        if own.coverage < MIN_COVERAGE:
+            return f"it scored only {own.coverage:.0%} of the pairs"
+        by_ratings = self.figure == "τ"
+        interval, chance = (own.kendall_ci, 0) if by_ratings else (own.preference_accuracy_ci, 0.5)
+        if interval and interval[0] <= chance:
+            return "its agreement is not clearly better than chance"
+        return None
 
 
 def decide(alignment: Alignment, raters: Collection[str] = ()) -> Decision:
@@ -117,7 +123,10 @@ def decide(alignment: Alignment, raters: Collection[str] = ()) -> Decision:
     first, *rest = (_between(evidence, *two, is_default=bool(default)) for two in rivals)
     # A judge that saw the pairs, or skipped many, must not hide one that won fairly.
     winners = (each for each in rest if each.outcome == "use" and evidence.flaw(others[0]))
-    return next(winners, first)
+    decision = next(winners, first)
+    if decision is first and (behind := others[1 if default else 2 :]):
+        decision.sentence += f" Ranked below {others[0]}: {', '.join(behind):.200}."
+    return decision
 
 
 def _between(evidence: _Evidence, best: str, rival: str, is_default: bool) -> Decision:

@@ -98,7 +98,9 @@ def group_copies(sketches: Sequence[Sketch]) -> list[int]:
     misses: Counter[int] = Counter()
     for first, second in _sharing_points(sketches):
         if min(misses[first], misses[second]) < _MAX_MISSES and not groups.connected(first, second):
-            if _is_moved_copy(greys(first), greys(second)):
+            # A crop is found from its original more surely than the reverse.
+            one, other = greys(first), greys(second)
+            if _is_moved_copy(one, other) or _is_moved_copy(other, one):
                 groups.merge(first, second)
             else:
                 misses.update([first, second])

@@ -76,7 +76,7 @@ def as_text(value: object) -> str | None:
 
 
 def as_number(value: object) -> float | None:
-    text = unicodedata.normalize("NFKC", as_text(value) or "")
+    text = unicodedata.normalize("NFKC", as_text(value) or "").replace("\N{MINUS SIGN}", "-")
     if text.casefold() in _NO_VALUE:
         return None
     if _DATE.fullmatch(text):

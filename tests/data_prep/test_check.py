@@ -3,10 +3,12 @@ import re
 from random import Random
 
 import pytest
+import skimage.data
 from PIL import Image, ImageOps
 
 from sics import InputError, Pair, check_pairs, read_pairs
 from sics.data_prep.checks import check_ratings
+from sics.images.duplicates import Sketch, group_copies
 from sics.rubric import load_rubric
 from sics.statistics import krippendorff_alpha
 from tests.helpers import pair_rows, rating, sics, textured, write_rows
@@ -53,6 +55,12 @@ def test_a_cropped_test_image_is_a_leak(tmp_path):
     textured(0, (300, 300)).crop((0, 40, 240, 300)).save(tmp_path / rows[1]["generated"])
     files = write_rows(tmp_path / "p.jsonl", rows), write_rows(tmp_path / "test.jsonl", test)
     assert ids(check_pairs(files[0], tmp_path / "out", files[1]), "leak") == [["s0-2"]]
+
+
+def test_a_small_crop_is_found_before_and_after_its_original():
+    photo = Image.fromarray(skimage.data.coffee())
+    both = [Sketch.of(photo.crop((0, 0, 360, 240))), Sketch.of(photo)]
+    assert len(set(group_copies(both))) == len(set(group_copies(both[::-1]))) == 1
 
 
 def test_a_problem_fails_the_gate_and_users_text_stays_text(tmp_path):

@@ -50,6 +50,7 @@ def scores(summary):
         ("Status", "AWAITING REVIEW", "TIMED-OUT"),
         ("response_status", "submitted", "draft"),
         ("_tainted", "false", "true"),
+        ("was_cancelled", "false", "true"),
         ("Finished", "1", "0"),
         ("Reject", "", "Too fast"),
     ],
@@ -86,6 +87,8 @@ def test_a_url_never_stands_for_a_doubtful_file(folder):
 
     with pytest.raises(InputError, match="could both be"):
         imported(folder, rows(f"{SITE}/a/dog_0.png", f"{SITE}/b/dog_0.png"))
+    with pytest.raises(InputError, match="could both be"):
+        imported(folder, rows(f"{SITE}/dog_0.png?model=a", f"{SITE}/dog_0.png?model=b"))
     with pytest.raises(InputError, match="its file is not in"):
         imported(folder, rows(f"{SITE}/../../../refs/dog.png"), images=folder / "img")
     picture(9).save(folder / "refs/dog_0.png")
@@ -217,3 +220,22 @@ def test_ordinary_rows_are_not_taken_for_totals_or_trials(folder):
     rows = [["generator", "id", "score", "respondent_id", "status"]]
     rows += [["SD", 1, 2, 7, 1], ["Overall", "b", 2, 7, 2]]
     assert [pair.id for pair in imported(folder, rows).pairs] == ["1", "b"]
+
+
+def test_a_raters_own_status_leaves_out_only_that_score(folder):
+    rows = [["generated", "rater1", "rater1_status", "rater2", "rater2_status"]]
+    rows += [["img/dog_0.png", 5, "approved", 0, "rejected"]]
+    assert scores(imported(folder, rows)) == [("dog_0", "rater1", 5)]
+
+
+def test_a_surveys_other_numbers_are_skipped_or_named(folder):
+    header = ["StartDate", "ResponseId", "Q1", "Q2", "Q3", "Q4", "Q5_Click Count"]
+    titles = ["Start", "Id", "img/dog_0.png", "Why? img/dog_0.png", "img/dog_1.png", "How alike?"]
+    titles += ["Timing img/dog_0.png - Click Count"]
+    rows = [["2025-03-01", "ann", 1, "Ears", 3, 5, 9], ["2025-03-01", "bo", 2, -99, 4, 5, 9]]
+    summary = imported(folder, [header, titles, *rows])
+    assert scores(summary) == RIGHT and summary.pairs[0].ratings[1].explanation is None
+    assert "names no image: q4" in str(summary.notes)
+    titles[5] = "How sure are you? img/dog_1.png"
+    with pytest.raises(InputError, match="q3 and q4 both have numbers"):
+        imported(folder, [header, titles, *rows])

@@ -22,7 +22,12 @@ def chat(*messages, stream=False):
 
 @pytest.mark.parametrize(
     ("messages", "expected"),
-    [([[0, 1, 0]], (1, True)), ([[0, 1], [2, 0]], (0, False)), ([[0]], (None, None))],
+    [
+        ([[0, 1, 0]], (1, True)),
+        ([[0, 1], [2, 0]], (0, False)),
+        ([[0]], (None, None)),
+        ([[0], [0]], (1, True)),
+    ],
 )
 def test_a_completion_has_the_copy_score_of_the_last_messages_images(messages, expected):
     response = chat(*messages)

@@ -45,7 +45,7 @@ def test_each_dropped_output_gets_a_row_from_all_references(url):
         page = browser.new_page()
         page.goto(url.removesuffix("/v1"))
         expect(page.get_by_role("status")).to_have_text("This server needs its key.")
-        expect(page.get_by_text("The judges do not recognise faces")).to_be_visible()
+        expect(page.get_by_text("lite judge compares faces")).to_be_visible()
         page.get_by_label("API key").fill(KEY)
         page.get_by_role("button", name="Connect").click()
         page.locator("#model").select_option("explaining")

@@ -126,3 +126,13 @@ def test_as_many_more_subjects_as_it_asks_for_settle_most_close_calls():
     script = runpy.run_path(Path(__file__).parents[3] / "scripts/simulate_intervals.py")
     figures = script["simulate_decisions"](subjects=12, edge=0.2, trials=30)
     assert 0.6 <= figures["then settled"] <= 0.97 and figures["wrong"] <= 0.1, figures
+
+
+def test_a_lead_over_a_reversed_judge_does_not_recommend_a_random_one():
+    decision = report(rows(), random=noisy(99), reversed=-noisy(0.2)).decision
+    assert decision.outcome == "none" and "not clearly better than chance" in decision.sentence
+
+
+def test_the_sentence_names_the_judges_that_it_does_not_compare():
+    decision = report(rows(), tuned=noisy(4), best=noisy(0.2), lite=noisy(2, seed=1)).decision
+    assert decision.sentence.endswith("Ranked below best: tuned.")
