@@ -126,6 +126,8 @@ def decide(alignment: Alignment, raters: Collection[str] = ()) -> Decision:
     decision = next(winners, first)
     if decision is first and (behind := others[1 if default else 2 :]):
         decision.sentence += f" Ranked below {others[0]}: {', '.join(behind):.200}."
+    if evidence.unit != "subject" and decision.outcome != "none":
+        decision.sentence += " This holds for this subject only."
     return decision
 
 
@@ -139,8 +141,6 @@ def _between(evidence: _Evidence, best: str, rival: str, is_default: bool) -> De
         return Decision(outcome="none", sentence=text)
     if decision.outcome != "use" and (seen := [*filter(evidence.has_seen, [best, rival])]):
         decision.sentence += f" Some of these pairs were in the training of {' and '.join(seen)}."
-    if evidence.unit != "subject":
-        decision.sentence += " This holds for this subject only."
     return decision
 
 
