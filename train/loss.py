@@ -1,5 +1,7 @@
 """The reply's cross-entropy, with extra weight on the score, and a loss for preferences."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +24,29 @@ def count_targets(batch: Batch) -> torch.Tensor:
     return torch.tensor(counts) * int(batch["weight"])
 
 
+def predicting(batch: Batch) -> torch.Tensor:
+    """Whether the loss reads a position's logits, which predict the next token."""
+    needed = batch["labels"].roll(-1, dims=1).ne(IGNORE_INDEX)
+    return needed.flatten().index_fill(0, batch["branch_places"], True).view_as(needed)
+
+
+@contextmanager
+def only_at(keep: torch.Tensor, mlp: torch.nn.Module) -> Iterator[None]:
+    """Skip the other positions in the last layer's MLP, where no later layer reads them.
+
+    It must last through the backward pass, which may run the layer again.
+    """
+
+    def spread(_: Any, __: Any, rows: torch.Tensor) -> torch.Tensor:
+        return rows.new_zeros(*keep.shape, rows.shape[-1]).index_put((keep,), rows[0])
+
+    with (
+        mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][keep][None]),
+        mlp.register_forward_hook(spread),
+    ):
+        yield
+
+
 @dataclass(frozen=True)
 class JudgeLoss:
     digit_weight: float
@@ -37,10 +62,8 @@ class JudgeLoss:
         digit_places, branch_places = inputs.pop("digit_places"), inputs.pop("branch_places")
         targets, weight = inputs.pop("targets").float(), inputs.pop("weight")
         preferences = inputs.pop("preferences", None)
-        # The logits at each position predict the next token. The prompt needs no logits.
-        next_ids = labels.roll(-1, dims=1).flatten()
-        needed = next_ids.ne(IGNORE_INDEX).index_fill(0, branch_places, True)
-        keep = needed.view_as(labels)
+        next_ids, keep = labels.roll(-1, dims=1).flatten(), predicting(batch)
+        needed = keep.flatten()
         logits = model(**model_arguments(inputs), logits_to_keep=keep, use_cache=False).logits
         logits = logits.flatten(end_dim=-2).float()
         tokens, scores = totals

@@ -28,7 +28,7 @@ from .data.feature_cache import VisionFeatureCache
 from .data.sampler import GlobalBatchSampler
 from .job import TrainingJob
 from .lora import gather_adapter, lora_config, restore_adapter, save_adapter
-from .loss import JudgeLoss, count_targets
+from .loss import JudgeLoss, count_targets, only_at, predicting
 
 # Hide warnings that the libraries cause themselves: the trainer fills in the generation settings
 # and takes over accumulation from Accelerate, and DeepSpeed calls collectives by their old names.
@@ -148,6 +148,13 @@ class JudgeTrainer(SFTTrainer):
         totals = torch.stack([count_targets(batch) for batch in batches]).sum(0).to(device)
         # The ranks' gradients are averaged, so each rank divides by the mean of the ranks' counts.
         return batches, self.accelerator.reduce(totals, "sum") / self._job.ranks.count
+
+    def training_step(self, model: Any, inputs: Batch, *others: Any) -> torch.Tensor:
+        if not self._job.source.family.fast:
+            return super().training_step(model, inputs, *others)
+        mlp = self.model.get_base_model().get_decoder().layers[-1].mlp
+        with only_at(predicting(inputs).to(self.args.device), mlp):
+            return super().training_step(model, inputs, *others)
 
     def compute_loss(
         self, model: Any, inputs: Batch, num_items_in_batch: torch.Tensor, **_: Any

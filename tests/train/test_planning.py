@@ -218,3 +218,16 @@ def test_a_bad_size_gets_one_error(value):
 def test_one_node_stays_on_loopback_whatever_address_it_is_given():
     words = LaunchConfig(8, main_address="node7:1234").command([]).split()
     assert {"--master-addr=127.0.0.1", "NCCL_SOCKET_IFNAME=lo"} <= set(words)
+
+
+def test_a_step_keeps_its_examples_and_splits_no_group_that_fits_a_forward_pass():
+    references = [0, 0, 0, 1, 1, 1, 2, 3] * 2
+
+    def batches(size, seed):
+        settings = {"global_batch_size": 16, "batch_size": size, "group_size": 4, "seed": seed}
+        plan = BatchPlan(load_recipe("qwen2.5-vl-7b", settings), 16, 1)
+        return list(GlobalBatchSampler(plan, 0, lambda: 0, references))
+
+    for seed in range(5):
+        assert sorted(index for batch in batches(4, seed) for index in batch) == [*range(16)]
+        assert sum(len({references[index] for index in batch}) for batch in batches(4, seed)) == 6

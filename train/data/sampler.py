@@ -141,16 +141,34 @@ class GlobalBatchSampler:
         generator = torch.Generator().manual_seed(schedule.recipe.seed + epoch)
         order = torch.randperm(schedule.examples + schedule.pairings, generator=generator)
         order[order >= schedule.examples] += epoch * schedule.pairings
+        indices = order.tolist()
         if schedule.recipe.group_size > 1:
-            groups = self._groups(order.tolist())
+            groups = self._groups(indices, schedule.recipe.group_size)
             shuffled = torch.randperm(len(groups), generator=generator)
-            order = torch.tensor([index for group in shuffled for index in groups[group]])
+            indices = [index for group in shuffled for index in groups[group]]
+            for at in range(0, len(indices), schedule.global_batch_size):
+                step = slice(at, at + schedule.global_batch_size)
+                indices[step] = _fitted(self._groups(indices[step], size), size)
         for start in self._starts():
-            yield order[start + self.rank * size :][:size].tolist()
+            yield indices[start + self.rank * size : start + (self.rank + 1) * size]
 
-    def _groups(self, order: list[int]) -> list[list[int]]:
-        """Groups of up to `group_size` examples that have the same references."""
-        size, sharing = self.schedule.recipe.group_size, defaultdict(list)
+    def _groups(self, order: list[int], size: int) -> list[list[int]]:
+        """Groups of up to `size` examples that have the same references."""
+        sharing = defaultdict(list)
         for index in order:
             sharing[self.references[index]].append(index)
         return [ids[at : at + size] for ids in sharing.values() for at in range(0, len(ids), size)]
+
+
+def _fitted(groups: list[list[int]], size: int) -> list[int]:
+    """One step's examples, in an order in which few groups are split between forward passes."""
+    if sum(map(len, groups)) <= size:
+        return [index for group in groups for index in group]
+    order: list[int] = []
+    while groups:
+        room = size - len(order) % size
+        group = max(groups, key=lambda group: len(group) * (len(group) <= room))
+        order += group[:room]
+        del group[:room]
+        groups = [*filter(None, groups)]
+    return order
