@@ -103,7 +103,7 @@ def describe_run(
     if recipe.activation_checkpointing:
         plain = replace(plan, recipe=recipe.model_copy(update={"activation_checkpointing": False}))
         needed = sum(estimate_memory(model, plain, deepspeed, longest).values())
-        facts["Checkpointing"] = _checkpointing_advice(needed)
+        facts["Activations"] = _checkpointing_advice(needed)
     lines = [f"{name + ':':22}{value}" for name, value in facts.items()]
     title = f"Example {data.train[0].id!r}. The loss is computed on the tokens between ⟦ and ⟧."
     return "\n".join([*lines, "", title, "", _render_loss_mask(pairs[0], inputs)])
