@@ -79,7 +79,8 @@ class RequestImageLoader:
         """
         parts = clean_messages(messages)
         decoded = self.decode_all([part["url"] for part in parts])
-        counts = [len(clean_messages([message])) for message in messages]
+        contents = (m["content"] for m in messages if isinstance(m.get("content"), list))
+        counts = [sum("image_url" in part for part in content) for content in contents]
         count = next(filter(None, reversed(counts)), 0)
         references = decoded[-count:-1] or decoded[:-1]
         copied = copy_score(references, decoded[-1]) if references else None

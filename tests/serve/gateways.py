@@ -29,16 +29,19 @@ class HeldScheduler:
         pass
 
 
-def gateway(key=None, limits=None):
+def gateway_config(limits=None):
     prompting = Prompting(rubric=load_rubric())
     model = ServedModel(
         name="judge", prompting=prompting, identity="", has_adapter=False, kind="lite"
     )
-    config = GatewayConfig(
+    return GatewayConfig(
         models=[model], base_name="judge", base_folder=None, limits=limits or Limits()
     )
+
+
+def gateway(key=None, limits=None):
     scheduler = HeldScheduler()
-    return build_app(scheduler, config, key), scheduler
+    return build_app(scheduler, gateway_config(limits), key), scheduler
 
 
 class Exchange:

@@ -4,8 +4,9 @@ import json
 import pytest
 
 from sics.images.loading import data_url
+from sics.serve.inputs import RequestImageLoader
 from tests.helpers import textured
-from tests.serve.gateways import Exchange, gateway
+from tests.serve.gateways import Exchange, gateway, gateway_config
 
 
 def chat(*messages, stream=False):
@@ -38,3 +39,11 @@ def test_a_completion_has_the_copy_score_of_the_last_messages_images(messages, e
 
 def test_a_stream_has_it_in_its_first_chunk():
     assert json.loads(chat([0, 0], stream=True).text.removeprefix("data: "))["is_copy"]
+
+
+def test_the_engine_gets_the_checked_images_and_not_the_clients():
+    sent = [data_url(textured(seed)) for seed in range(2)]
+    messages = [{"content": [{"type": "image_url", "image_url": url}]} for url in sent]
+    RequestImageLoader(gateway_config()).rewrite(messages)
+    urls = [message["content"][0]["image_url"]["url"] for message in messages]
+    assert urls == [data_url(textured(seed), compress=False) for seed in range(2)]
