@@ -66,9 +66,11 @@ class AnswerStore:
             return []
         shared = [saved for saved in rows if saved.id in self._pairs]
         other = [saved.id for saved in shared if _files(self._pairs[saved.id]) != _files(saved)]
-        if other or (rows and not shared):
-            cause = f"has other images for {other[0]!r}" if other else "has none of these pairs"
-            raise InputError(f"{path} {cause}. Choose another --out.")
+        if rows and len(other) == len(shared):
+            protect(path, "has none of these pairs, and its labels would be lost", self._overwrite)
+            return []
+        if other:
+            raise InputError(f"{path} has other images for {other[0]!r}. Choose another --out.")
         return rows
 
     @property

@@ -215,7 +215,7 @@ def test_answers_are_added_to_a_teachers_file_through_its_link(tmp_path):
 def test_answers_outlast_the_removal_of_their_pairs_from_the_input(overwrite, tmp_path):
     rows = pair_rows(tmp_path)
     pairs = read_pairs(unrated(write_rows(tmp_path / "pairs.jsonl", rows[:3])))
-    out = write_rows(tmp_path / "rated.jsonl", rows[2:])
+    out = write_rows(tmp_path / "rated.jsonl", rows[1:])
     before = {pair.id: pair.ratings for pair in read_pairs(out)}
     (store := AnswerStore(pairs, out, overwrite=overwrite)).resume()
     store.save(RatingQuestion("q", (pairs[0],), False), "z", Rating(**rating(1, rater="z")))

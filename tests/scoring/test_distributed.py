@@ -214,7 +214,7 @@ def outputs(folder):
     ("words", "report"),
     [
         ("bench custom --data=cases.csv --outputs a b --metrics=sp", "leaderboard.json"),
-        ("compare photos a b", "leaderboard.json"),
+        ("compare photos a b --grid=1x1", "leaderboard.json"),
         ("align pairs.jsonl --probes", "alignment.json"),
     ],
 )
