@@ -61,6 +61,8 @@ class Grid:
 
     def split(self, entry: ModelOutputs, out: Path, whole: Collection[Path] = ()) -> ModelOutputs:
         """Each tile becomes a sample, row by row. A broken grid breaks all of its samples."""
+        if self.rows == self.columns == 1:
+            return entry
         key = self.rows, self.columns, *filter(None, [self.panel])
 
         def cut(path: Path) -> list[Path]:
