@@ -160,8 +160,9 @@ def _read_form(table: InputTable, layout: ReadOptions) -> ParsedSource | None:
 
     if any(images_named(row[name]) for row in answers[:1] for name in images):
         return None  # a table of pairs that has no header
-    # A later question about the same image, with no number among its answers, asks for the reason.
-    first = {image: name for name, image in reversed(images.items())}
+    # Another question about the same image, with no number among its answers, asks for the reason.
+    numbers_first = sorted(images, key=has_numbers, reverse=True)
+    first = {images[name]: name for name in reversed(numbers_first)}
     reasons = {
         image: name
         for name, image in images.items()

@@ -44,7 +44,7 @@ def tidy(path: Path, table: InputTable, layout: ReadOptions) -> InputTable:
     # With one column per rater, `rater2_status` is only about the score in `rater2`.
     scores = {name.removesuffix("_score"): name for name in table.columns}
     owned = {f"{rater}_status": scores[rater] for rater in scores if f"{rater}_status" in checked}
-    owned = owned if len(owned) > 1 else {}
+    owned = {name: owned[name] for name in owned if len(owned) > 1 or re.search(r"\d", name)}
     checked = [name for name in checked if name not in owned]
 
     def read(row: Fields | PairError) -> Fields | PairError:

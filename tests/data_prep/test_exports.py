@@ -225,7 +225,8 @@ def test_ordinary_rows_are_not_taken_for_totals_or_trials(folder):
 def test_a_raters_own_status_leaves_out_only_that_score(folder):
     rows = [["generated", "rater1", "rater1_status", "rater2", "rater2_status"]]
     rows += [["img/dog_0.png", 5, "approved", 0, "rejected"]]
-    assert scores(imported(folder, rows)) == [("dog_0", "rater1", 5)]
+    for table in rows, [row[:2] + row[3:] for row in rows]:
+        assert scores(imported(folder, table)) == [("dog_0", "rater1", 5)]
 
 
 def test_a_surveys_other_numbers_are_skipped_or_named(folder):
@@ -236,6 +237,7 @@ def test_a_surveys_other_numbers_are_skipped_or_named(folder):
     summary = imported(folder, [header, titles, *rows])
     assert scores(summary) == RIGHT and summary.pairs[0].ratings[1].explanation is None
     assert "names no image: q4" in str(summary.notes)
+    assert scores(imported(folder, [row[::-1] for row in (header, titles, *rows)])) == RIGHT
     titles[5] = "How sure are you? img/dog_1.png"
     with pytest.raises(InputError, match="q3 and q4 both have numbers"):
         imported(folder, [header, titles, *rows])
