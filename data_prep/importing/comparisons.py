@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from sics.errors import InputError, PairError, attempt
@@ -152,14 +153,15 @@ def _read_form(table: InputTable, layout: ReadOptions) -> ParsedSource | None:
     if len(images) < 2 or not (rows := list(table.rows)):
         return None
     answers = [row for _, row in rows if isinstance(row, dict)]
+    if any(images_named(row[name]) for row in answers[:1] for name in images):
+        return None  # a table of pairs that has no header
     for row in answers:
         row |= {name: None for name in row if as_text(row[name]) == _SEEN_AND_UNANSWERED}
 
+    @cache
     def has_numbers(name: str) -> bool:
         return any(isinstance(attempt(_read_rank, row.get(name)), float) for row in answers)
 
-    if any(images_named(row[name]) for row in answers[:1] for name in images):
-        return None  # a table of pairs that has no header
     # Another question about the same image, with no number among its answers, asks for the reason.
     numbers_first = sorted(images, key=has_numbers, reverse=True)
     first = {images[name]: name for name in reversed(numbers_first)}

@@ -16,7 +16,7 @@ SUFFIXES = {
     *(".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
     *(".avif", ".avifs", ".heic", ".heics", ".heif", ".heifs", ".hif"),
 }
-PICTURES_FOLDER, TILES_FOLDER = "gallery-pictures", "tiles"
+GALLERY_FILE, PICTURES_FOLDER, TILES_FOLDER = "gallery.html", "gallery-pictures", "tiles"
 SIDECARS = (".txt", ".caption", ".json", ".jsonl", ".csv", ".npz", ".safetensors", ".pt")
 """Captions, settings and cached latents, which trainers keep beside images."""
 # OneTrainer's masks and conditioning images, and ai-toolkit's control images.
@@ -68,7 +68,7 @@ def _walk(folder: Path, above: frozenset[Path], left_out: dict[Path, str]) -> It
 def _is_of_report(folder: Path) -> bool:
     """A report that lies among the images has copies of them."""
     return (
-        folder.name in (PICTURES_FOLDER, TILES_FOLDER) and (folder.parent / "gallery.html").exists()
+        folder.name in (PICTURES_FOLDER, TILES_FOLDER) and (folder.parent / GALLERY_FILE).exists()
     )
 
 

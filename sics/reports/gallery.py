@@ -8,14 +8,13 @@ from pathlib import Path
 
 from sics.errors import PairError
 from sics.images.copies import copy_score
-from sics.images.folders import PICTURES_FOLDER
+from sics.images.folders import GALLERY_FILE, PICTURES_FOLDER
 from sics.io.files import digest, staged
 from sics.references import Reference, as_reference, files_of, load_reference
 from sics.reports.html import folder_hider, render
 from sics.runtime.logs import tracked
 from sics.runtime.threads import prefetch_map
 
-GALLERY_FILE = "gallery.html"
 _PICTURE_PIXELS = 768 * 768
 _MAX_TEXT = 2000
 

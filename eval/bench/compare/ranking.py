@@ -84,11 +84,8 @@ def recommend(board: Leaderboard) -> str:
     if not models:
         return "No model can be recommended, because no case has a score for all of them."
     best, *others = models
-    top = board.models[best].value(board.ranked_by) or 0
-    unranked = (name for name in board.models if name not in models)
-    if ahead := [
-        name for name in unranked if (board.models[name].value(board.ranked_by) or 0) > top
-    ]:
+    own = {name: model.value(board.ranked_by) or 0 for name, model in board.models.items()}
+    if ahead := [name for name in own if name not in models and own[name] > own[best]]:
         return (
             f"No model can be recommended: {ahead[0]} scores above {best}, but has no rank. Its "
             "images are in the judge's training data, or of other cases."
