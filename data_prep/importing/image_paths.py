@@ -20,7 +20,10 @@ from sics.references import Reference
 
 _JSON = re.compile(r'\["|\[?\s*\{\s*"')
 _LABEL_STUDIO = re.compile(r"^.*/data/local-files/?\?d=")
-_SIGNATURE = re.compile(r"x-|s[a-z]{1,4}$|.*(sign|expire|token|key|policy|auth|access)", re.I)
+# The short names are those of Azure's signed URLs.
+_SIGNATURE = re.compile(
+    r"x-|s([a-z]{1,2}|[a-z]{1,2}id)$|.*(sign|expire|token|key|policy|auth|access)", re.I
+)
 # Label Studio puts eight characters before the name of an uploaded file.
 _UPLOAD = re.compile(r"(/data/upload/\d+/)[0-9a-f]{8}-")
 

@@ -87,8 +87,9 @@ def test_a_url_never_stands_for_a_doubtful_file(folder):
 
     with pytest.raises(InputError, match="could both be"):
         imported(folder, rows(f"{SITE}/a/dog_0.png", f"{SITE}/b/dog_0.png"))
-    with pytest.raises(InputError, match="could both be"):
-        imported(folder, rows(f"{SITE}/dog_0.png?model=a", f"{SITE}/dog_0.png?model=b"))
+    for key in "model", "seed", "step", "style":
+        with pytest.raises(InputError, match="could both be"):
+            imported(folder, rows(f"{SITE}/dog_0.png?{key}=a", f"{SITE}/dog_0.png?{key}=b"))
     with pytest.raises(InputError, match="its file is not in"):
         imported(folder, rows(f"{SITE}/../../../refs/dog.png"), images=folder / "img")
     picture(9).save(folder / "refs/dog_0.png")
